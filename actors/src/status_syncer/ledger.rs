@@ -15,6 +15,7 @@ use jiff::Timestamp;
 
 use super::{
     Entry,
+    line::reads_the_same,
     marks::Marks,
     member::{Member, Moment, peer},
     rollup::Rollup,
@@ -24,7 +25,7 @@ use crate::{
     messages::Verdicts,
     model::{
         AddonName, AddonStatus, BareStatus, ClusterName, ClusterStatuses, Condition, ConditionStatus, Desired,
-        FleetStatus, ResourceKind, StatusOptions, Statuses,
+        FleetStatus, ResourceKind, StatusOptions, Statuses, Target,
     },
 };
 
@@ -71,14 +72,20 @@ impl Ledger {
         }
     }
 
-    /// Notes which clusters the verdicts are about. [`Self::advance`] reads what they say.
-    pub fn note(&mut self, verdicts: &Verdicts) {
+    /// Notes which clusters the verdicts change, before `entries` has them. [`Self::advance`] reads what they say.
+    pub fn note(&mut self, verdicts: &Verdicts, entries: &BTreeMap<ClusterName, Entry>) {
         self.adopt(&verdicts.desired);
         if verdicts.full {
             self.due.extend(self.members.keys().cloned());
         }
         self.due.extend(verdicts.clusters.iter().map(|(name, _)| name.clone()));
-        self.due.extend(verdicts.targets.iter().map(|(target, _)| target.cluster.clone()));
+        for (Target { cluster, addon }, new) in &verdicts.targets {
+            let old = || entries.get(cluster)?.addons.get(addon);
+            let is_old_news = || old().zip(new.as_ref()).is_some_and(|(old, new)| reads_the_same(old, new));
+            if !self.due.contains(cluster) && !is_old_news() {
+                self.due.insert(cluster.clone());
+            }
+        }
         if verdicts.settled && self.starting_until.take().is_some() {
             self.due.extend(self.wakes.iter().map(|(_, cluster)| cluster.clone()));
         }

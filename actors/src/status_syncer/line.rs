@@ -60,6 +60,12 @@ pub(super) fn is_tentative(report: &AddonReport) -> bool {
         || (unseen && matches!(report.state, State::Paused | State::Pinned))
 }
 
+/// Whether status would make no difference between two verdicts.
+pub(super) fn reads_the_same(one: &AddonReport, other: &AddonReport) -> bool {
+    let gist = |report: &AddonReport| (report.state, report.currency, is_tentative(report));
+    gist(one) == gist(other) && AddonLine::of(one) == AddonLine::of(other)
+}
+
 fn is_available(record: &Summary) -> Option<bool> {
     let Some((newest, earlier)) = record.history.split_first() else { return Some(false) };
     match record.health {

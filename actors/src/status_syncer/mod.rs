@@ -182,7 +182,7 @@ impl Handler<Verdicts> for StatusSyncer {
             return;
         }
         if let Some(ledger) = &mut self.ledger {
-            ledger.note(&verdicts);
+            ledger.note(&verdicts, &self.clusters);
         }
         if verdicts.full {
             let mut earlier = std::mem::take(&mut self.clusters);

@@ -71,10 +71,11 @@ impl Bench {
         };
         for report in reports {
             let target = Target::new(&"c0".into(), &(*report.name).into());
-            self.entries.get_mut("c0").unwrap().addons.insert(target.addon.clone(), report.clone());
             verdicts.targets.push((target, Some(report.clone())));
         }
-        self.ledger.note(&verdicts);
+        self.ledger.note(&verdicts, &self.entries);
+        let told = verdicts.targets.into_iter().map(|(target, report)| (target.addon, report.unwrap()));
+        self.entries.get_mut("c0").unwrap().addons.extend(told);
         self.ledger.advance(&self.entries, self.now);
         self.now += Duration::from_secs(1);
         self.ledger.advance(&self.entries, self.now);

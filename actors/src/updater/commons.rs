@@ -26,9 +26,16 @@ pub struct Commons {
 }
 
 impl Commons {
+    /// Entries that another head also holds have been through here before.
+    pub fn share_entries(&self, head: &mut Head) {
+        if let Some(entries) = Arc::get_mut(&mut head.entries) {
+            entries.shrink_to_fit();
+            entries.iter_mut().for_each(|entry| self.keys.share(entry.key.allocation()));
+        }
+    }
+
     pub fn share_head(&self, mut head: Head) -> Arc<Head> {
-        head.entries.shrink_to_fit();
-        head.entries.iter_mut().for_each(|entry| self.keys.share(entry.key.allocation()));
+        self.share_entries(&mut head);
         Arc::new(head)
     }
 

@@ -33,6 +33,8 @@ pub struct Mirror {
     /// How many records have each need.
     needs: BTreeMap<Need, usize>,
     kinds: HashMap<GroupKind, Kind>,
+    /// Each add-on's objects that have changed since it was last assessed. With no set, any may have.
+    changed: BTreeMap<AddonName, BTreeSet<ObjectKey>>,
     /// What running work is waiting for.
     pub waits: BTreeMap<AddonName, String>,
     pub promises: Promises,
@@ -81,14 +83,21 @@ pub enum Listing {
 #[derive(Default)]
 pub struct News {
     pub addons: BTreeSet<AddonName>,
-    pub records: bool,
+    /// A record lists other objects than it did, or needs other watches.
+    pub entries: bool,
     pub catalog: bool,
     pub waits: bool,
 }
 
+/// Which of an add-on's objects, entries or watches may be other than they were.
+pub enum Changes {
+    Any,
+    Only(BTreeSet<ObjectKey>),
+}
+
 impl Mirror {
     pub fn has_news(&self) -> bool {
-        !self.news.addons.is_empty() || self.news.records || self.news.catalog || self.news.waits
+        !self.news.addons.is_empty() || self.news.entries || self.news.catalog || self.news.waits
     }
 
     pub fn take_news(&mut self) -> News {
@@ -105,6 +114,12 @@ impl Mirror {
 
     pub fn touch_all(&mut self) {
         self.news.addons.extend(self.records.keys().cloned());
+        self.changed.clear();
+    }
+
+    /// Since this was last called for the add-on.
+    pub fn take_changes(&mut self, addon: &AddonName) -> Changes {
+        self.changed.insert(addon.clone(), BTreeSet::new()).map_or(Changes::Any, Changes::Only)
     }
 
     pub fn set_catalog(&mut self, catalog: Catalog) {
@@ -150,7 +165,15 @@ impl Mirror {
             return;
         }
         let before = self.records.insert(addon.clone(), (version, record.clone())).and_then(|(_, before)| before);
-        for entry in before.iter().flatten().flat_map(|head| &head.entries) {
+        self.touch(addon);
+        if let (Some(Ok(old)), Some(Ok(new))) = (&before, &record)
+            && (&old.entries, &old.fleet, &old.policy.health_checks)
+                == (&new.entries, &new.fleet, &new.policy.health_checks)
+        {
+            return;
+        }
+        self.changed.remove(addon);
+        for entry in before.iter().flatten().flat_map(|head| head.entries.iter()) {
             let Some(owners) = self.owners.get_mut(&entry.key) else { continue };
             owners.retain(|(owner, _)| owner != addon);
             self.news.addons.extend(owners.iter().map(|(owner, _)| owner.clone()));
@@ -158,7 +181,7 @@ impl Mirror {
                 self.owners.remove(&entry.key);
             }
         }
-        for entry in record.iter().flatten().flat_map(|head| &head.entries) {
+        for entry in record.iter().flatten().flat_map(|head| head.entries.iter()) {
             let owners = self.owners.entry(entry.key.clone()).or_insert_with(|| Vec::with_capacity(1));
             owners.push((addon.clone(), entry.role));
         }
@@ -172,8 +195,7 @@ impl Mirror {
                 btree_map::Entry::Vacant(_) => {}
             }
         }
-        self.news.records = true;
-        self.touch(addon);
+        self.news.entries = true;
     }
 
     pub fn needs(&self) -> impl Iterator<Item = &Need> {
@@ -229,8 +251,11 @@ impl Mirror {
             (None, _) => false,
         };
         if !is_stale {
-            self.news.addons.extend(self.owners.get(&key).into_iter().flatten().map(|(owner, _)| owner.clone()));
             let (key, seen) = self.commons.share((key, seen));
+            for (owner, _) in self.owners.get(&key).into_iter().flatten() {
+                self.news.addons.insert(owner.clone());
+                self.changed.get_mut(owner).map(|changed| changed.insert(key.clone()));
+            }
             kind.objects.insert(key, seen);
         }
     }
@@ -258,7 +283,9 @@ impl Mirror {
 
     /// Forgets what no record needs. Safe only while no work runs whose answers could still arrive.
     pub fn sweep(&mut self, is_watched: impl Fn(&GroupKind) -> bool) {
-        self.kinds.retain(|kind, _| is_watched(kind));
+        if self.kinds.extract_if(|kind, _| !is_watched(kind)).count() > 0 {
+            self.changed.clear();
+        }
         for kind in self.kinds.values_mut() {
             kind.objects.retain(|key, seen| !seen.gone || self.owners.contains_key(key));
         }

@@ -202,7 +202,7 @@ impl ClusterApi for Server {
         let (mut state, kind) = (self.state(), at.resource.kind.kind.as_str());
         let (live, stated) = (self.find(&state, kind, &at.namespace, &at.name), &write.body["metadata"]);
         let is_stale = |live: Slot| stated["resourceVersion"].as_str().is_some_and(|it| it != live.version.to_string());
-        if write.dry_run || write.verb == Verb::Merge {
+        if write.dry_run || (write.verb == Verb::Merge && (kind != "Secret" || live.is_none())) {
             return refusal(405, "NotSimulated");
         } else if live.is_some_and(|live| write.verb == Verb::Create || is_stale(live)) {
             return refusal(409, "Conflict");
@@ -210,6 +210,14 @@ impl ClusterApi for Server {
         let sent = serde_json::to_string(write.body).expect("it is JSON");
         let release = write.body["data"]["release"].as_str().filter(|release| *release != "fixed");
         assert!(release.is_none_or(|release| release.starts_with(&self.name)), "{} was sent {sent}", self.name);
+        if let Some(live) = live.filter(|_| write.verb == Verb::Merge) {
+            let mut object = self.storage.read(live);
+            for (key, value) in write.body["data"].as_object().into_iter().flatten() {
+                object["data"][key] = value.clone();
+            }
+            let slot = self.store(&mut state, kind, object);
+            return Ok(self.storage.read(slot));
+        }
         let mut object = json!({"metadata": stated});
         object["metadata"]["uid"] = match live {
             Some(live) => self.storage.read(live)["metadata"]["uid"].take(),

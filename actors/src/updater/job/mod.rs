@@ -105,6 +105,9 @@ impl Job {
         if let Work::Fail(failure) = work {
             return Err(failure.into());
         }
+        if matches!(work, Work::Upkeep) && self.quick_upkeep(&chores).await? {
+            return Ok(());
+        }
         let mut store = Store::open(&self.link, &self.addon).await?;
         let adopts = matches!(&work, Work::Apply { policy, .. } if policy.adopt == crate::model::Adopt::Always);
         if store.head.fleet != self.link.fleet && !adopts {

@@ -260,7 +260,7 @@ impl Plan {
                 before.filter(|entry| entry.is_applied(item.content) && !self.changed.contains(&item.key)).cloned();
             entries.insert(&item.key, unchanged.unwrap_or_else(|| pending(item, Role::Wanted, before)));
         }
-        head.entries = entries.into_values().collect();
+        head.entries = Arc::new(entries.into_values().collect());
         head.strays.clear();
         head.policy = (*goal.snapshot.policy).clone();
         (head.manifests, head.owed) = (self.manifests, self.owed.clone());

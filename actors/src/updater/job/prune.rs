@@ -151,7 +151,7 @@ impl Job {
         self.waiting_for(None);
         let is_hook = |key| store.head.entry(key).is_some_and(|entry| entry.role == Role::Hook);
         tally.objects.extend(gone.iter().filter(|key| !is_hook(key)).map(|key| ((*key).clone(), Change::Deleted)));
-        store.head.entries.retain(|entry| !gone.contains(&entry.key));
+        store.head.forget(|key| gone.contains(key));
         if gone.iter().any(|key| key.kind.is_crd()) {
             problems.note(self.link.discover().await.map_err(Stop::from));
         }
@@ -226,7 +226,7 @@ impl Job {
             released.extend((*fate != Fate::Yield).then_some(&entry.key));
             tally.objects.extend(seen.is_some().then(|| (entry.key.clone(), Change::Kept)));
         }
-        store.head.entries.retain(|entry| !released.contains(&entry.key));
+        store.head.forget(|key| released.contains(key));
         deferred(departures)
     }
 

@@ -40,7 +40,7 @@ impl Job {
             entries.insert(hook.key.clone(), pending(hook, Role::Hook, entries.get(&hook.key)));
         }
         self.attempt = store.claim(Phase::Removing);
-        store.head.entries = entries.into_values().collect();
+        store.head.entries = entries.into_values().collect::<Vec<_>>().into();
         store.head.strays.clear();
         store.head.healthy_since = None;
         if self.link.api.is_dry() {

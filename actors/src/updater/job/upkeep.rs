@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use super::{Job, Problems, Stop, Tally, plan::may_adopt, put::Put};
 use crate::{
     messages::Change,
-    model::{Decisions, Digest, Object, ObjectKey},
+    model::{Decisions, Digest, Failure, Object, ObjectKey},
     updater::{
         object::prepare::Item,
-        record::{Entry, JobState, Role, store::Store},
+        record::{Entry, JobState, Role, checkup, store::Store},
         rules,
     },
 };
@@ -31,11 +31,24 @@ pub struct Chores {
 
 impl Chores {
     pub fn is_empty(&self) -> bool {
-        self.repair.is_empty() && !self.resync && self.ended_jobs.is_empty() && self.healthy_since.is_none()
+        self.is_at_most_health() && self.healthy_since.is_none()
+    }
+
+    fn is_at_most_health(&self) -> bool {
+        self.repair.is_empty() && !self.resync && self.ended_jobs.is_empty()
     }
 }
 
 impl Job {
+    /// True if a change of health was all that there was to record, and that is done.
+    pub(super) async fn quick_upkeep(&self, chores: &Chores) -> Result<bool, Failure> {
+        let writes = !self.link.api.is_read_only() && !self.link.api.is_dry();
+        match chores.healthy_since.filter(|_| writes && chores.is_at_most_health()) {
+            Some(since) => checkup::save(&self.link, &self.addon, &chores.attempt, since).await,
+            None => Ok(false),
+        }
+    }
+
     pub(super) async fn upkeep(&mut self, store: &mut Store, chores: Chores, tally: &mut Tally) -> Result<(), Stop> {
         if !store.exists() || store.head.attempt != chores.attempt {
             return Err(Stop::Interrupted);
@@ -45,8 +58,7 @@ impl Job {
             store.head.entry_mut(key).into_iter().for_each(|entry| entry.job = Some(*state));
         }
         if let Some(since) = chores.healthy_since {
-            store.head.set_healthy(since);
-            store.head.unwell_since = since.is_none().then(|| self.link.runtime.now());
+            store.head.note_health(since, self.link.runtime.now());
         }
         let repaired =
             if chores.resync || !chores.repair.is_empty() { self.repair(store, chores, tally).await } else { Ok(()) };

@@ -29,6 +29,7 @@ use crate::{
         api::Api,
         job::{Chores, Job, Stop, Tally, secrets_of},
         link::Link,
+        mirror::Changes,
         record::Head,
     },
 };
@@ -167,6 +168,7 @@ impl Course<'_> {
         let at = Circumstances {
             addon: &self.alone.name,
             mirror: &self.link.mirror(),
+            changes: Changes::Any,
             wall: self.link.runtime.now(),
             now: Instant::now(),
             records_health: false,

@@ -1,6 +1,7 @@
 //! The task that looks after one cluster: it connects, runs a [`Session`] until the cluster is lost, and connects again.
 
 mod alone;
+mod findings;
 mod session;
 mod standing;
 mod watch;

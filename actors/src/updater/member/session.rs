@@ -46,6 +46,8 @@ pub struct Session<'a> {
     timers: BTreeSet<(Instant, AddonName)>,
     /// The next report must be a full one.
     resend: bool,
+    /// The mirror may hold what no record lists any more.
+    unswept: bool,
     draining: Vec<oneshot::Sender<()>>,
 }
 
@@ -93,6 +95,7 @@ impl<'a> Session<'a> {
             slots,
             timers,
             resend: true,
+            unswept: false,
             draining: Vec::new(),
         }
     }
@@ -315,7 +318,7 @@ impl<'a> Session<'a> {
             self.facts = Arc::new(self.link.catalog().facts(&self.facts.identity, &self.facts.version));
         }
         self.follow_apis();
-        if news.records || news.catalog {
+        if news.entries || news.catalog {
             self.align_watches();
             news.addons.extend(self.link.mirror().take_touched());
         }
@@ -338,7 +341,9 @@ impl<'a> Session<'a> {
             let waits = self.link.mirror().waits.iter().map(|(addon, wait)| (addon.clone(), wait.clone())).collect();
             self.observe(full, records, waits);
         }
-        if (news.records || !self.draining.is_empty()) && self.slots.values().all(|slot| slot.running.is_none()) {
+        self.unswept |= news.entries;
+        if (self.unswept || !self.draining.is_empty()) && self.slots.values().all(|slot| slot.running.is_none()) {
+            self.unswept = false;
             self.draining.clear();
             self.link.mirror().sweep(|kind| self.watches.contains_key(kind));
         }
@@ -346,14 +351,14 @@ impl<'a> Session<'a> {
 
     fn assess(&mut self, addon: &AddonName) -> Option<RecordState> {
         let (link, tracked, now) = (self.link.clone(), &self.member.tracked, Instant::now());
-        let mirror = link.mirror();
+        let mut mirror = link.mirror();
         let slot = self.slots.entry(addon.clone()).or_default();
         if let Some(at) = slot.timer.take() {
             self.timers.remove(&(at, addon.clone()));
         }
         slot.chores = Chores::default();
         let head = match mirror.record(addon)? {
-            Ok(head) => head,
+            Ok(head) => &head.clone(),
             Err(failure) => return Some(Err(failure.clone())),
         };
         let wrote = self.member.wrote.contains(addon);
@@ -379,11 +384,13 @@ impl<'a> Session<'a> {
         slot.standing.resync_at = tracked.resync.map(|interval| slot.standing.resync_at.unwrap_or(now + interval));
         let continuous = link.writer.kind == WriterKind::Operator || inspect;
         let records_health = (continuous || wrote || tracked.soaks) && !inspect;
+        let changes = mirror.take_changes(addon);
         let assessment = slot.standing.assess(
             head,
             &Circumstances {
                 addon,
                 mirror: &mirror,
+                changes,
                 wall: link.runtime.now(),
                 now,
                 records_health,

@@ -5,14 +5,15 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::findings::{Examiner, Findings};
 use crate::{
     model::{Cause, Digest, Health, ObjectKey, Phase, Troubled, some_of},
     runtime::back_off,
     updater::{
         job::Chores,
-        mirror::{Listing, Mirror},
-        object::health::{Checks, Status, Trouble, by_host},
-        record::{Entry, Head, JobState},
+        mirror::{Changes, Mirror},
+        object::health::Trouble,
+        record::Head,
     },
 };
 
@@ -30,7 +31,7 @@ const DIAGNOSE_AFTER: Duration = Duration::from_secs(2);
 pub struct Standing {
     /// The render that the fields below describe, and when it was begun.
     subject: Option<(Digest, Timestamp)>,
-    checks: Checks,
+    examiner: Examiner,
     /// Unset until the first verdict, which may trust the record.
     healthy_since: Option<Option<Timestamp>>,
     /// When the add-on's timeout began to run.
@@ -59,6 +60,8 @@ struct Diagnosis {
 pub struct Circumstances<'a> {
     pub addon: &'a crate::model::AddonName,
     pub mirror: &'a Mirror,
+    /// Since the last assessment.
+    pub changes: Changes,
     pub wall: Timestamp,
     pub now: Instant,
     /// Changes of health are worth a write of the record.
@@ -80,45 +83,14 @@ pub struct Assessment {
     pub troubled: Vec<Troubled>,
 }
 
-/// The objects that are not as they should be.
-#[derive(Default)]
-struct Findings<'a> {
-    unlisted: bool,
-    unobservable: Option<&'a str>,
-    drifted: Vec<(&'a ObjectKey, Option<&'a str>)>,
-    troubles: Vec<(ObjectKey, Trouble)>,
-    ended_jobs: Vec<(ObjectKey, JobState)>,
-}
-
-impl Findings<'_> {
-    fn troubled(&self, most: usize) -> Vec<Troubled> {
-        let unwell = |failed| {
-            let found = self.troubles.iter().filter(move |(_, trouble)| trouble.failed == failed);
-            found.map(move |(key, trouble)| Troubled { key: key.clone(), failed, summary: trouble.summary.clone() })
-        };
-        let summary = "was changed or deleted by someone else";
-        let drifted = self.drifted.iter().map(|(key, _)| Troubled {
-            key: (*key).clone(),
-            failed: false,
-            summary: summary.into(),
-        });
-        unwell(true).chain(unwell(false)).chain(drifted).take(most).collect()
-    }
-}
-
 impl Standing {
     pub fn assess(&mut self, head: &Head, at: &Circumstances) -> Assessment {
         let subject = head.history.first().map(|newest| (newest.render, newest.at));
         if self.subject != subject {
-            *self = Self {
-                subject,
-                checks: Checks::new(&head.policy.health_checks),
-                resync_at: self.resync_at,
-                ..Self::default()
-            };
+            *self =
+                Self { subject, examiner: Examiner::new(&head.policy), resync_at: self.resync_at, ..Self::default() };
         }
-        let mut findings = Findings::default();
-        head.wanted().filter(|entry| entry.baseline.is_some()).for_each(|entry| self.examine(entry, at, &mut findings));
+        let mut findings = self.examiner.findings(head, at.addon, at.mirror, &at.changes);
 
         let chores = Chores {
             attempt: head.attempt.clone(),
@@ -164,39 +136,6 @@ impl Standing {
                 self.healthy_since.filter(|since| at.records_health && *since != head.healthy_since);
         }
         assessment
-    }
-
-    fn examine<'a>(&self, entry: &'a Entry, at: &Circumstances<'a>, findings: &mut Findings<'a>) {
-        let key = &entry.key;
-        match at.mirror.listing(&key.kind) {
-            Listing::Pending => return findings.unlisted = true,
-            Listing::Failed(problem) => return findings.unobservable = Some(problem),
-            Listing::Listed(_) if at.mirror.has_moved(key, at.addon) => return,
-            Listing::Listed(_) => {}
-        }
-        let seen = at.mirror.seen(key);
-        let job = entry.job_after(seen);
-        findings.ended_jobs.extend(job.filter(|_| job != entry.job).map(|job| (key.clone(), job)));
-        let present = seen.filter(|seen| !seen.gone);
-        let status = match (job, seen) {
-            (Some(JobState::Complete), _) => Status::Current,
-            (Some(JobState::Failed), seen) => seen.map_or_else(
-                || Status::unwell(true, "has failed", &serde_json::Value::Null),
-                |seen| seen.status.clone(),
-            ),
-            // Nothing can be repaired until it is gone.
-            (_, Some(seen)) if seen.terminating && !seen.gone => seen.status.clone(),
-            (_, Some(seen)) if !entry.has_drifted(Some(seen), at.addon) => match &seen.body {
-                Some(body) if self.checks.cover(key) => self.checks.status(key, body),
-                Some(body) if let Some(check) = at.mirror.checks.get(&key.kind) => by_host(&**check, body),
-                None if self.checks.cover(key) || at.mirror.checks.cover(&key.kind) => return findings.unlisted = true,
-                _ => seen.status.clone(),
-            },
-            _ => return findings.drifted.push((key, present.and_then(|seen| seen.marks.rival.as_deref()))),
-        };
-        if let Status::Unwell(trouble) = status {
-            findings.troubles.push((key.clone(), *trouble));
-        }
     }
 
     /// Puts due repairs in the chores, and describes the objects that are being fought over.

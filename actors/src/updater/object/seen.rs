@@ -56,6 +56,10 @@ impl Version {
         Self::parse(text(&object["metadata"]["resourceVersion"]))
     }
 
+    pub fn is_known(self) -> bool {
+        self.0.is_some()
+    }
+
     /// False when the two cannot be compared, so that the later arrival wins.
     pub fn precedes(self, other: Self) -> bool {
         self.0.zip(other.0).is_some_and(|(own, other)| own < other)

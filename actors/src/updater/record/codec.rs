@@ -10,7 +10,7 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{CHUNK_PREFIX, FORMAT, HEAD_PREFIX, Head, NAMESPACE, PART};
+use super::{CHUNK_PREFIX, FORMAT, HEAD_PREFIX, Head, NAMESPACE, PART, checkup::Checkup};
 use crate::{
     model::{Digest, Failure, text},
     updater::object::marks,
@@ -93,11 +93,25 @@ pub fn encode(addon: &str, head: &Head, blobs: &Blobs) -> Value {
     secret
 }
 
+/// A merge patch.
+pub fn encode_checkup(addon: &str, checkup: &Checkup) -> Value {
+    json!({"metadata": {"name": head_name(addon)}, "data": {"health": BASE64_STANDARD.encode(json_of(checkup))}})
+}
+
+fn amended_head(secret: &Value) -> Result<Head, String> {
+    let mut head = expand(&bytes(secret, "head")?)?;
+    if !secret["data"]["health"].is_null() {
+        let checkup = serde_json::from_slice::<Checkup>(&bytes(secret, "health")?);
+        checkup.map_err(|_| "its key `health` is not as muster writes it")?.amend(&mut head);
+    }
+    Ok(head)
+}
+
 pub fn decode_head(secret: &Value) -> Result<Head, Failure> {
     let name = text(&secret["metadata"]["name"]);
     let format = bytes(secret, "format").map_err(|problem| damaged(name, problem))?;
     match String::from_utf8_lossy(&format).parse::<u64>() {
-        Ok(FORMAT) => bytes(secret, "head").and_then(|head| expand(&head)).map_err(|problem| damaged(name, problem)),
+        Ok(FORMAT) => amended_head(secret).map_err(|problem| damaged(name, problem)),
         Ok(newer) if newer > FORMAT => {
             let message = format!(
                 "the record in Secret {NAMESPACE}/{name} has format {newer}, and this muster reads up to {FORMAT}: upgrade muster"

@@ -3,6 +3,7 @@
 //! A head Secret holds the [`Head`] and those of the last renders that fit. Larger renders are in chunk Secrets that
 //! are named by their content and written before the head.
 
+pub mod checkup;
 pub mod codec;
 pub mod store;
 
@@ -64,7 +65,7 @@ pub struct Head {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unwell_since: Option<Timestamp>,
     /// In key order. An object is listed before it is first written, and until it is gone.
-    pub entries: Vec<Entry>,
+    pub entries: Arc<Vec<Entry>>,
     /// Objects that a writer which lost the record had already written. The next update prunes or keeps them.
     pub strays: Vec<Entry>,
     pub decisions: Decisions,
@@ -85,7 +86,7 @@ pub struct Mishap {
     pub objects: Vec<ObjectKey>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     #[serde(flatten)]
@@ -193,7 +194,7 @@ impl Head {
             owed: Vec::new(),
             healthy_since: None,
             unwell_since: None,
-            entries: Vec::new(),
+            entries: Arc::default(),
             strays: Vec::new(),
             decisions: Decisions::default(),
             failure: None,
@@ -215,7 +216,13 @@ impl Head {
     }
 
     pub fn entry_mut(&mut self, key: &ObjectKey) -> Option<&mut Entry> {
-        self.position(key).map(|index| &mut self.entries[index])
+        self.position(key).map(|index| &mut Arc::make_mut(&mut self.entries)[index])
+    }
+
+    pub fn forget(&mut self, is_forgotten: impl Fn(&ObjectKey) -> bool) {
+        if self.entries.iter().any(|entry| is_forgotten(&entry.key)) {
+            Arc::make_mut(&mut self.entries).retain(|entry| !is_forgotten(&entry.key));
+        }
     }
 
     fn position(&self, key: &ObjectKey) -> Option<usize> {
@@ -224,7 +231,7 @@ impl Head {
 
     /// Every entry and stray, by key.
     pub fn listed(&self) -> BTreeMap<ObjectKey, Entry> {
-        self.strays.iter().chain(&self.entries).map(|entry| (entry.key.clone(), entry.clone())).collect()
+        self.strays.iter().chain(self.entries.iter()).map(|entry| (entry.key.clone(), entry.clone())).collect()
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = &Entry> {
@@ -266,6 +273,12 @@ impl Head {
             troubled: Vec::new(),
             inventory: Vec::new(),
         }
+    }
+
+    /// `None` says that its health was lost `now`.
+    pub fn note_health(&mut self, since: Option<Timestamp>, now: Timestamp) {
+        self.set_healthy(since);
+        self.unwell_since = since.is_none().then_some(now);
     }
 
     pub fn set_healthy(&mut self, since: Option<Timestamp>) {

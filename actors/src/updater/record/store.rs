@@ -138,33 +138,12 @@ impl Store {
             }
             None => Verb::Create,
         };
-        let Some(answer) = self.write(verb, &secret).await? else { return Ok(false) };
-        let head = self.link.commons().share_head(self.head.clone());
+        let Some(answer) = write(&self.link, verb, &secret).await? else { return Ok(false) };
+        self.link.commons().share_entries(&mut self.head);
+        let head = Arc::new(self.head.clone());
         self.link.mirror().set_record(&self.addon, Version::of(&answer), Some(Ok(head.clone())));
         self.remember(head, &answer);
         Ok(true)
-    }
-
-    /// `None` if the Secret was not as expected.
-    async fn write(&self, verb: Verb, secret: &Value) -> Result<Option<Value>, Failure> {
-        if verb == Verb::Create {
-            self.link.ensure_namespace(NAMESPACE).await?;
-        }
-        let at = secrets().at(NAMESPACE, text(&secret["metadata"]["name"]));
-        let write = Write { verb, body: secret, manager: marks::MANAGER, dry_run: false, detail: Detail::Metadata };
-        match self.link.api.write(&at, write).await {
-            Err(error) if error.is_conflict() || (verb == Verb::Replace && error.is_not_found()) => Ok(None),
-            answer => answer.map(Some).map_err(|error| {
-                let mut content = Redactor::default();
-                content.add_leaves(&secret["data"]);
-                api::failure(
-                    "RecordUnavailable",
-                    format!("cannot write Secret {NAMESPACE}/{}", at.name),
-                    &error,
-                    &content,
-                )
-            }),
-        }
     }
 
     /// Checks that the record still belongs to this attempt, and takes in what others have added to it.
@@ -222,7 +201,7 @@ impl Store {
                     .map_err(|error| self.failure("read", &error))?
                     .is_none()
                 {
-                    self.write(Verb::Create, &codec::encode_chunk(&self.addon, chunk)).await?;
+                    write(&self.link, Verb::Create, &codec::encode_chunk(&self.addon, chunk)).await?;
                 }
             }
             Blob::Chunked(compressed.chunks(codec::CHUNK).map(Digest::of_bytes).collect())
@@ -326,5 +305,22 @@ impl Store {
     fn failure(&self, verb: &str, error: &ApiError) -> Failure {
         let doing = format!("cannot {verb} the record in Secret {NAMESPACE}/{}", self.address().name);
         api::failure("RecordUnavailable", doing, error, &Redactor::default())
+    }
+}
+
+/// `None` if the Secret was not as expected.
+pub(super) async fn write(link: &Link, verb: Verb, secret: &Value) -> Result<Option<Value>, Failure> {
+    if verb == Verb::Create {
+        link.ensure_namespace(NAMESPACE).await?;
+    }
+    let at = secrets().at(NAMESPACE, text(&secret["metadata"]["name"]));
+    let write = Write { verb, body: secret, manager: marks::MANAGER, dry_run: false, detail: Detail::Metadata };
+    match link.api.write(&at, write).await {
+        Err(error) if error.is_conflict() || (verb != Verb::Create && error.is_not_found()) => Ok(None),
+        answer => answer.map(Some).map_err(|error| {
+            let mut content = Redactor::default();
+            content.add_leaves(&secret["data"]);
+            api::failure("RecordUnavailable", format!("cannot write Secret {NAMESPACE}/{}", at.name), &error, &content)
+        }),
     }
 }

@@ -64,6 +64,8 @@ impl Record {
         let (compressed, mut json) = (BASE64_STANDARD.decode(text(&secret["data"]["head"])).unwrap(), Vec::new());
         GzDecoder::new(&compressed[..]).read_to_end(&mut json).unwrap();
         let head: Value = serde_json::from_slice(&json).unwrap();
+        let health = BASE64_STANDARD.decode(text(&secret["data"]["health"])).unwrap();
+        let health: Value = serde_json::from_slice(&health).unwrap_or_default();
         let (newest, rejection) = (&head["history"][0], &head["decisions"]["rejection"]);
         let mut wanted = items(&head["entries"]).iter().filter(|entry| entry["role"] == "Wanted");
         Self {
@@ -76,7 +78,7 @@ impl Record {
             },
             goal: wanted.find_map(|entry| goal_of(text(&entry["name"]))),
             revision: text(&newest["stamp"]["revision"]).into(),
-            proven: newest["proven"] == true,
+            proven: newest["proven"] == true || health["proven"] == true,
             paused: !head["decisions"]["pause"].is_null(),
             rejected: items(&rejection["revisions"]).iter().map(|revision| text(revision).into()).collect(),
             rolled_back: !newest.is_null() && rejection["to"] == newest["render"],

@@ -1,0 +1,130 @@
+//! Which of a target's objects are not as they should be.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{AddonName, ObjectKey, Policy, Troubled},
+    updater::{
+        mirror::{Changes, Listing, Mirror},
+        object::health::{Checks, Status, Trouble, by_host},
+        record::{Entry, Head, JobState, Role},
+    },
+};
+
+#[derive(Default)]
+pub struct Findings<'a> {
+    pub unlisted: bool,
+    pub unobservable: Option<&'a str>,
+    pub drifted: Vec<(&'a ObjectKey, Option<&'a str>)>,
+    pub troubles: Vec<(ObjectKey, Trouble)>,
+    pub ended_jobs: Vec<(ObjectKey, JobState)>,
+}
+
+impl Findings<'_> {
+    pub fn troubled(&self, most: usize) -> Vec<Troubled> {
+        let unwell = |failed| {
+            let found = self.troubles.iter().filter(move |(_, trouble)| trouble.failed == failed);
+            found.map(move |(key, trouble)| Troubled { key: key.clone(), failed, summary: trouble.summary.clone() })
+        };
+        let summary = "was changed or deleted by someone else";
+        let drifted = self.drifted.iter().map(|(key, _)| Troubled {
+            key: (*key).clone(),
+            failed: false,
+            summary: summary.into(),
+        });
+        unwell(true).chain(unwell(false)).chain(drifted).take(most).collect()
+    }
+}
+
+/// Looks at the objects of one render, and after the first time only at those that have changed or were in doubt.
+#[derive(Default)]
+pub struct Examiner {
+    checks: Checks,
+    /// All the others are well for as long as they and their entries stay the same. `None` before the first look.
+    doubts: Option<BTreeSet<ObjectKey>>,
+}
+
+impl Examiner {
+    pub fn new(policy: &Policy) -> Self {
+        Self { checks: Checks::new(&policy.health_checks), doubts: None }
+    }
+
+    pub fn findings<'a>(
+        &mut self,
+        head: &'a Head,
+        addon: &AddonName,
+        mirror: &'a Mirror,
+        changes: &Changes,
+    ) -> Findings<'a> {
+        let is_applied = |entry: &&Entry| entry.role == Role::Wanted && entry.baseline.is_some();
+        let due: Vec<_> = match (&self.doubts, changes) {
+            (Some(doubts), Changes::Only(changed)) => {
+                let is_spared = |entry: &&Entry| !doubts.contains(&entry.key) && !changed.contains(&entry.key);
+                let is_well = |entry| self.examine(entry, addon, mirror, &mut Findings::default());
+                debug_assert!(head.entries.iter().filter(is_applied).filter(is_spared).all(is_well));
+                doubts.union(changed).filter_map(|key| head.entry(key)).filter(is_applied).collect()
+            }
+            _ => head.entries.iter().filter(is_applied).collect(),
+        };
+        let mut findings = Findings::default();
+        let doubtful = due.into_iter().filter(|entry| !self.examine(entry, addon, mirror, &mut findings));
+        self.doubts = Some(doubtful.map(|entry| entry.key.clone()).collect());
+        findings
+    }
+
+    /// True if it is well by its entry and its last sighting alone, and so needs no second look.
+    fn examine<'a>(&self, entry: &'a Entry, addon: &AddonName, mirror: &'a Mirror, found: &mut Findings<'a>) -> bool {
+        let key = &entry.key;
+        match mirror.listing(&key.kind) {
+            Listing::Pending => found.unlisted = true,
+            Listing::Failed(problem) => found.unobservable = Some(problem),
+            Listing::Listed(_) => {
+                // Whether it has moved depends on other add-ons, so that never settles a doubt.
+                let mut unheard = Findings::default();
+                return self.judge(
+                    entry,
+                    addon,
+                    mirror,
+                    if mirror.has_moved(key, addon) { &mut unheard } else { found },
+                );
+            }
+        }
+        false
+    }
+
+    fn judge<'a>(&self, entry: &'a Entry, addon: &AddonName, mirror: &'a Mirror, found: &mut Findings<'a>) -> bool {
+        let (key, seen) = (&entry.key, mirror.seen(&entry.key));
+        let job = entry.job_after(seen);
+        found.ended_jobs.extend(job.filter(|_| job != entry.job).map(|job| (key.clone(), job)));
+        let status = match (job, seen) {
+            (Some(JobState::Complete), _) => Status::Current,
+            (Some(JobState::Failed), seen) => seen.map_or_else(
+                || Status::unwell(true, "has failed", &serde_json::Value::Null),
+                |seen| seen.status.clone(),
+            ),
+            // Nothing can be repaired until it is gone.
+            (_, Some(seen)) if seen.terminating && !seen.gone => seen.status.clone(),
+            (_, Some(seen)) if !entry.has_drifted(Some(seen), addon) => match &seen.body {
+                Some(body) if self.checks.cover(key) => self.checks.status(key, body),
+                Some(body) if let Some(check) = mirror.checks.get(&key.kind) => by_host(&**check, body),
+                None if self.checks.cover(key) || mirror.checks.cover(&key.kind) => {
+                    found.unlisted = true;
+                    return false;
+                }
+                _ => seen.status.clone(),
+            },
+            _ => {
+                found.drifted.push((key, seen.filter(|seen| !seen.gone).and_then(|seen| seen.marks.rival.as_deref())));
+                return false;
+            }
+        };
+        match status {
+            Status::Unwell(trouble) => {
+                found.troubles.push((key.clone(), *trouble));
+                false
+            }
+            // A host's check may go by more than the object.
+            Status::Current => job == entry.job && !mirror.checks.cover(&key.kind),
+        }
+    }
+}
