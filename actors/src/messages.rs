@@ -425,6 +425,8 @@ pub struct Tracked {
     pub inspect: bool,
     /// A soak depends on the health here, so even a single run records when it changes.
     pub soaks: bool,
+    /// Nothing will wait for health here, so what was just written need not be watched at once.
+    pub brief: bool,
     /// A source reads this cluster's APIs, so notice when a CRD comes or goes.
     pub follow_apis: bool,
     /// How often to check every object by a dry run. `None` in a single run.

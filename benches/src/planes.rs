@@ -13,6 +13,7 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use rustls::crypto::{CryptoProvider, ring};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{process::Command, time::sleep};
@@ -113,6 +114,10 @@ impl Api {
         let options = KubeConfigOptions::default();
         let mut config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &options).await?;
         config.default_retry = false;
+        // The key exchange that muster and kubectl agree on. With rustls's first choice the floor would be higher.
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
+        let provider = CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() };
+        drop(provider.install_default());
         Ok(Self(Client::try_from(config)?))
     }
 

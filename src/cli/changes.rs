@@ -21,7 +21,7 @@ pub struct Changes(HashMap<String, Said>);
 struct Said {
     latest: Arc<ClusterReport>,
     /// The last that was said of each add-on which is now at a preliminary.
-    earlier: HashMap<String, AddonReport>,
+    earlier: HashMap<String, Arc<AddonReport>>,
 }
 
 impl Changes {
@@ -45,7 +45,7 @@ impl Changes {
                 if is_preliminary(addon) {
                     earlier.extend(before.map(|before| (addon.name.clone(), before.clone())));
                 } else if before.is_none_or(|before| !is_same(before, addon)) {
-                    lines.push((&*cluster.name, addon, line(&cluster.name, addon)));
+                    lines.push((&*cluster.name, &**addon, line(&cluster.name, addon)));
                 }
             }
             *said = Said { latest: cluster.clone(), earlier };

@@ -47,7 +47,7 @@ impl From<Error> for Fatal {
 
 /// Every target, with the name of its cluster.
 pub fn targets(report: &Report) -> impl Iterator<Item = (&str, &AddonReport)> {
-    report.clusters.iter().flat_map(|cluster| cluster.addons.iter().map(|addon| (cluster.name.as_str(), addon)))
+    report.targets().map(|(cluster, addon)| (cluster.name.as_str(), addon))
 }
 
 /// The exit code of a run that has settled.
@@ -71,6 +71,7 @@ pub fn time_out(report: &mut Report) {
     let unfinished = if any_started { State::Progressing } else { State::Waiting };
     for addon in report.clusters.iter_mut().flat_map(|cluster| &mut Arc::make_mut(cluster).addons) {
         if addon.state == unfinished {
+            let addon = Arc::make_mut(addon);
             addon.state = State::Failed;
             addon.reason = "Timeout".into();
         }

@@ -8,11 +8,21 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Client, Config, client::ConfigExt as _};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{
+    CryptoProvider,
+    ring::{self, kx_group},
+};
 use tower::{BoxError, ServiceBuilder};
 
 /// A burst opens dozens of connections to each cluster, and each holds buffers and a descriptor.
 const IDLE: Duration = Duration::from_secs(10);
+
+fn crypto() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, and is what kube is built with here")]
+    let provider = ring::default_provider();
+    // Its own order offers P-384 first, which costs ten times as much for each of a burst's connections.
+    CryptoProvider { kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1], ..provider }
+}
 
 /// Reads files and runs credential plugins, without yielding. Callers set their own deadlines and retries.
 pub fn client(mut config: Config) -> kube::Result<Client> {
@@ -20,8 +30,7 @@ pub fn client(mut config: Config) -> kube::Result<Client> {
     config.default_retry = false;
     // kube's TLS set-up takes the process's provider, and rustls will not choose one if a host has built in two.
     if CryptoProvider::get_default().is_none() {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, and is what kube is built with here")]
-        drop(ring::default_provider().install_default());
+        drop(crypto().install_default());
     }
     if config.proxy_url.is_some() {
         return Client::try_from(config);

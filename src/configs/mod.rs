@@ -165,7 +165,7 @@ fn published(cluster: &ClusterReport, known: Option<Arc<Published>>) -> Option<A
     if !cluster.read {
         return known;
     }
-    let config = |addon: &AddonReport| {
+    let config = |addon: &Arc<AddonReport>| {
         let config = match &addon.record {
             Some(record) => record.config.as_ref(),
             // The record may be damaged.

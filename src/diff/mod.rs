@@ -81,7 +81,7 @@ impl Diff {
             name: cluster.name.clone(),
             stage: cluster.stage.clone(),
             unreachable: cluster.unreachable.clone(),
-            addons: cluster.addons.iter().map(AddonDiff::of).collect(),
+            addons: cluster.addons.iter().map(|addon| AddonDiff::of(addon)).collect(),
         };
         let mut clusters: Vec<_> = report.clusters.iter().map(cluster).collect();
         report.desired.iter().for_each(|desired| sequence(&mut clusters, desired));

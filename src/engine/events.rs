@@ -191,7 +191,7 @@ fn changes(old: &Report, new: &Arc<Report>, events: &mut VecDeque<Event>) {
         }
     }
     for (name, cluster) in earlier {
-        let gone = |addon: &AddonReport| Event::TargetGone { cluster: name.clone(), addon: addon.name.clone() };
+        let gone = |addon: &Arc<AddonReport>| Event::TargetGone { cluster: name.clone(), addon: addon.name.clone() };
         events.extend(cluster.addons.iter().map(gone));
     }
     let same_resources = old.desired.as_ref().zip(new.desired.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
@@ -212,7 +212,7 @@ fn cluster_changes(name: &str, old: &ClusterReport, new: &ClusterReport, events:
     for addon in &new.addons {
         let before = earlier.remove(&addon.name);
         if before.is_none_or(|before| gist(before) != gist(addon)) {
-            let (addon, previous) = (Box::new(addon.clone()), before.map(|before| before.state));
+            let (addon, previous) = (Box::new(AddonReport::clone(addon)), before.map(|before| before.state));
             events.push_back(Event::TargetChanged { cluster: name.into(), addon, previous });
         }
     }

@@ -61,9 +61,9 @@ fn outcome(report: &Report, target: &Target) -> Option<Result<AddonReport, Error
     // A dependent that is itself on its way out, or still being looked at, is worth waiting for.
     let is_stirring = |row: &AddonReport| row.state == State::Progressing && row.reason != "NotReady";
     match row.state {
-        State::Removed => Some(Ok(row.clone())),
+        State::Removed => Some(Ok(AddonReport::clone(row))),
         State::Progressing => None,
-        State::Waiting if rows.iter().any(is_stirring) => None,
+        State::Waiting if rows.iter().any(|row| is_stirring(row)) => None,
         state => refused(Some(state), &row.message),
     }
 }

@@ -6,7 +6,7 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
-use crate::support::{World, objects::merged};
+use crate::support::{World, eventually, objects::merged};
 
 /// Text that compresses badly.
 fn noise(seed: &str, bytes: usize) -> String {
@@ -63,7 +63,8 @@ fn a_record_in_a_newer_format_or_a_damaged_one_is_refused_and_left_alone() {
 
     for (data, state) in [
         (json!({"format": "2"}), "Failed/RecordTooNew"),
-        (json!({"format": "1", "head": "junk"}), "Failed/RecordDamaged"),
+        (json!({"format": "1", "health": "junk"}), "Failed/RecordDamaged"),
+        (json!({"health": "{\"attempt\": \"\", \"proven\": false}", "head": "junk"}), "Failed/RecordDamaged"),
     ] {
         world.plane.patch(&world.record("app"), json!({"stringData": data}));
         let writes = world.writes_during(|| {
@@ -74,6 +75,27 @@ fn a_record_in_a_newer_format_or_a_damaged_one_is_refused_and_left_alone() {
     }
     world.plane.delete(&world.record("app"));
     world.apply(&[]).exits(0);
+}
+
+#[test]
+fn health_is_patched_into_the_record_and_the_next_update_takes_it_in() {
+    let world = World::new();
+    let (deployment, record) = (world.deployment("web"), world.record("app"));
+    world.define("app", json!({}), &[&deployment]);
+    let run = world.start_apply(&[]);
+    let is_applied = || world.writes(&world.plane).iter().any(|write| write.starts_with("update secrets/"));
+    eventually("the record", is_applied);
+    let before = world.plane.get(&record);
+    world.plane.make_ready(&deployment);
+    run.wait().exits(0);
+    let after = world.plane.get(&record);
+    assert!(before["data"]["health"].is_null() && after["data"]["health"].is_string());
+    assert_eq!(before["data"]["head"], after["data"]["head"]);
+    assert_eq!(world.writes_during(|| drop(world.apply(&[]).exits(0))), [""; 0]);
+
+    world.source("app", &[&deployment, &world.config_map("config", "1")]);
+    world.apply(&[]).exits(0);
+    assert!(world.plane.get(&record)["data"]["health"].is_null());
 }
 
 /// Revision 1 has `c0` to `c11`, revision 2 has `c4` to `c15`. One is large enough to need a chunk.

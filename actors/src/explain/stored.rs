@@ -9,7 +9,7 @@ pub fn report_of(statuses: impl IntoIterator<Item = (String, ClusterStatus)>, st
     let cluster = |(name, status): (String, ClusterStatus)| ClusterReport {
         name,
         stage: status.stage,
-        addons: status.addons.into_iter().map(addon).collect(),
+        addons: status.addons.into_iter().map(|line| Arc::new(addon(Arc::unwrap_or_clone(line)))).collect(),
         unreachable: status.unreachable,
         ..ClusterReport::default()
     };

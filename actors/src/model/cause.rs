@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::ObjectKey;
 
 /// What a target's reason points to. Fields that do not apply are empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Cause {

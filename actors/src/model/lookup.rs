@@ -5,12 +5,12 @@ use super::{AddonReport, ClusterReport, Report, State};
 impl Report {
     /// Every add-on on every cluster.
     pub fn targets(&self) -> impl Iterator<Item = (&ClusterReport, &AddonReport)> {
-        self.clusters.iter().flat_map(|cluster| cluster.addons.iter().map(move |addon| (&**cluster, addon)))
+        self.clusters.iter().flat_map(|cluster| cluster.addons.iter().map(move |addon| (&**cluster, &**addon)))
     }
 
     /// One add-on on one cluster.
     pub fn target(&self, cluster: &str, addon: &str) -> Option<&AddonReport> {
-        self.clusters.iter().find(|it| it.name == cluster)?.addons.iter().find(|it| it.name == addon)
+        self.clusters.iter().find(|it| it.name == cluster)?.addons.iter().find(|it| it.name == addon).map(|it| &**it)
     }
 
     /// The fleet is at rest, and nothing has failed, is unreachable, is unhealthy, or waits at a gate.
@@ -24,7 +24,8 @@ impl Report {
         // A paused target shows that its cluster is not expected to answer.
         let is_lost = |it: &ClusterReport| it.addons.is_empty() && !it.unreachable.is_empty();
         let hooks_fail = |it: &ClusterReport| it.converge.as_ref().is_some_and(|it| !it.failure.is_empty());
-        let is_amiss = |it: &ClusterReport| it.addons.iter().any(is_open) || is_lost(it) || hooks_fail(it);
+        let is_amiss =
+            |it: &ClusterReport| it.addons.iter().any(|addon| is_open(addon)) || is_lost(it) || hooks_fail(it);
         self.settled && self.errors.is_empty() && !self.clusters.iter().any(|cluster| is_amiss(cluster))
     }
 }

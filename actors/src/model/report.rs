@@ -48,7 +48,7 @@ pub struct ClusterReport {
     /// Empty in a fleet without stages.
     pub stage: String,
     /// By name.
-    pub addons: Vec<AddonReport>,
+    pub addons: Vec<Arc<AddonReport>>,
     /// Why the cluster does not answer. Empty if it does.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub unreachable: String,

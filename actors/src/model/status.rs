@@ -79,16 +79,22 @@ pub struct ClusterStatus {
     /// Why it does not answer. Empty if it does.
     pub unreachable: String,
     /// A line for each add-on, by name.
-    pub addons: Vec<AddonLine>,
+    pub addons: Vec<Arc<AddonLine>>,
     /// Which generations of the resources the lines are about.
-    pub observed: Generations,
+    pub observed: Arc<Generations>,
     /// What the cluster means to the gates of other shards. Absent without shards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<super::ShardProgress>,
 }
 
+impl ClusterStatus {
+    pub(crate) fn place_of(&self, addon: &str) -> Option<usize> {
+        self.addons.binary_search_by(|line| (*line.name).cmp(addon)).ok()
+    }
+}
+
 /// Generations of the resources. Each also tells its resource from an earlier one of the same name.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Generations {
@@ -101,7 +107,7 @@ pub struct Generations {
 }
 
 /// One add-on on one cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct AddonLine {

@@ -157,12 +157,15 @@ impl Catalog {
     pub fn tracked(&self) -> Vec<Tracked> {
         let fleet = &self.desired.fleet.spec;
         let inspect = self.options.mode == Mode::Observe;
+        let is_gated =
+            !fleet.stages.is_empty() || self.desired.addons.values().any(|it| !it.spec.depends_on.is_empty());
         let track = |site: &Site| Tracked {
             cluster: site.cluster.clone(),
             write: self.options.covers_cluster(&site.cluster.name) && !inspect && !fleet.is_unmanaged(),
             dry_run: self.options.dry_run,
             inspect,
             soaks: fleet.stages.get(fleet.rank_of(&site.cluster)).is_some_and(|stage| !stage.soak.0.is_zero()),
+            brief: self.options.no_wait && self.options.mode == Mode::Apply && !is_gated,
             follow_apis: self.follows_apis(),
             checks: self.options.host_checks.clone(),
             resync: (self.options.mode == Mode::Run).then_some(fleet.resync_interval.0),

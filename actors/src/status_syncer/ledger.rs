@@ -42,6 +42,8 @@ pub(super) struct Ledger {
     /// Clusters to work out again: now, and later.
     due: BTreeSet<ClusterName>,
     wakes: BTreeSet<(Timestamp, ClusterName)>,
+    /// The add-ons with a new verdict on each cluster. Unless it is due, only their lines are worked out again.
+    amended: BTreeMap<ClusterName, BTreeSet<AddonName>>,
     starting_until: Option<Timestamp>,
     /// As last published.
     statuses: Statuses,
@@ -67,6 +69,7 @@ impl Ledger {
             rollup: Rollup::default(),
             due: BTreeSet::new(),
             wakes: BTreeSet::new(),
+            amended: BTreeMap::new(),
             statuses: Statuses::default(),
             edited: true,
         }
@@ -83,7 +86,7 @@ impl Ledger {
             let old = || entries.get(cluster)?.addons.get(addon);
             let is_old_news = || old().zip(new.as_ref()).is_some_and(|(old, new)| reads_the_same(old, new));
             if !self.due.contains(cluster) && !is_old_news() {
-                self.due.insert(cluster.clone());
+                self.amended.entry(cluster.clone()).or_default().insert(addon.clone());
             }
         }
         if verdicts.settled && self.starting_until.take().is_some() {
@@ -151,19 +154,26 @@ impl Ledger {
         }
         let at = Moment { desired: &self.desired, marks: &self.marks, starting_until: self.starting_until, now };
         let mut changed = false;
-        for name in std::mem::take(&mut self.due) {
+        let mut work: BTreeMap<_, _> =
+            std::mem::take(&mut self.amended).into_iter().map(|(name, addons)| (name, Some(addons))).collect();
+        work.extend(std::mem::take(&mut self.due).into_iter().map(|name| (name, None)));
+        for (name, only) in work {
             let earlier = self.members.remove(&name);
-            earlier.as_ref().and_then(|member| member.wake).map(|wake| self.wakes.remove(&(wake, name.clone())));
+            earlier.as_ref().and_then(Member::wake).map(|wake| self.wakes.remove(&(wake, name.clone())));
             let cluster = at.desired.clusters.get(&name).filter(|cluster| at.desired.fleet.spec.filter.admits(cluster));
             let stored = self.stored.get(&name);
             let status = cluster.map(|cluster| {
                 let Some(entry) = entries.get(&name) else {
                     return Arc::new(peer(cluster, stored.map(|it| &**it), &at));
                 };
+                let only = only.filter(|_| earlier.is_some());
                 let mut member = earlier.unwrap_or_else(|| Member::resume(stored.cloned().unwrap_or_default()));
-                member.update(cluster, entry, &at);
+                match only {
+                    Some(addons) => member.amend(cluster, entry, &addons, &at),
+                    None => member.update(cluster, entry, &at),
+                }
                 let status = member.status.clone();
-                self.wakes.extend(member.wake.map(|wake| (wake, name.clone())));
+                self.wakes.extend(member.wake().map(|wake| (wake, name.clone())));
                 self.members.insert(name.clone(), member);
                 status
             });

@@ -1,6 +1,6 @@
 //! Names for the generations of the resources, by which a line shows what it is about.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::model::{AddonLine, AddonName, Cluster, ClusterName, Desired, Generations, ResourceKind};
 
@@ -35,7 +35,7 @@ impl Marks {
     }
 
     /// What these lines are about. Other Addons are left out, so that an edit to one does not touch every status.
-    pub fn of(&self, desired: &Desired, cluster: &Cluster, lines: &[AddonLine]) -> Generations {
+    pub fn of(&self, desired: &Desired, cluster: &Cluster, lines: &[Arc<AddonLine>]) -> Generations {
         let concerned = addressed(desired, cluster).chain(lines.iter().map(|line| &*line.name));
         Generations {
             fleet: self.fleet.clone(),

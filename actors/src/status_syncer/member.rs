@@ -14,7 +14,9 @@ use super::{
     marks::{Marks, addressed},
     summary,
 };
-use crate::model::{AddonLine, Cluster, ClusterStatus, Currency, Desired, Spell, State, shorten};
+use crate::model::{
+    AddonLine, AddonName, AddonReport, Cluster, ClusterStatus, Currency, Desired, Spell, State, shorten,
+};
 
 /// How long a line stands while its target is being looked at again.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -32,10 +34,11 @@ pub(super) struct Moment<'a> {
 }
 
 /// One of this engine's clusters.
+#[derive(Clone)]
 pub(super) struct Member {
     pub status: Arc<ClusterStatus>,
-    /// When the status changes by itself.
-    pub wake: Option<Timestamp>,
+    /// When each line changes by itself.
+    wakes: BTreeMap<String, Timestamp>,
     /// The lines that are still as they were stored.
     inherited: BTreeSet<String>,
     spells: BTreeMap<String, Spell>,
@@ -56,31 +59,54 @@ impl Member {
         let degraded = status.addons.iter().filter(|line| line.degraded && line.is_faulty());
         let spells = degraded.map(|line| (line.name.clone(), Spell::since(Timestamp::UNIX_EPOCH))).collect();
         let inherited = status.addons.iter().map(|line| line.name.clone()).collect();
-        Self { status, wake: None, inherited, spells, tentative_since: BTreeMap::new() }
+        Self { status, wakes: BTreeMap::new(), inherited, spells, tentative_since: BTreeMap::new() }
+    }
+
+    /// When the status changes by itself.
+    pub fn wake(&self) -> Option<Timestamp> {
+        self.wakes.values().min().copied()
+    }
+
+    /// [`Self::update`], where nothing but the verdicts on `addons` has changed since the last.
+    pub fn amend(&mut self, cluster: &Cluster, entry: &Entry, addons: &BTreeSet<AddonName>, at: &Moment<'_>) {
+        let last = self.status.clone();
+        let find = |name: &AddonName| {
+            let report =
+                entry.addons.get(name).filter(|report| report.state != State::Removed && entry.verdict.read)?;
+            Some((last.place_of(name)?, report))
+        };
+        // Where a line comes or goes, the room for every message changes.
+        let Some(found) = addons.iter().map(find).collect::<Option<Vec<_>>>() else {
+            return self.update(cluster, entry, at);
+        };
+        let twin = cfg!(debug_assertions).then(|| self.clone());
+        for (place, report) in found {
+            let earlier = &last.addons[place];
+            let line = self.line(cluster, Fresh::of(report, Some(earlier), entry), Some(earlier), at);
+            let line = line.map(|line| fitted(line, last.addons.len())).filter(|line| line != earlier);
+            line.into_iter().for_each(|line| Arc::make_mut(&mut self.status).addons[place] = line);
+        }
+        if !Arc::ptr_eq(&self.status, &last) {
+            summary::conclude_cluster(Arc::make_mut(&mut self.status), &cluster.name, &last.conditions, at);
+        }
+        if let Some(mut twin) = twin {
+            twin.update(cluster, entry, at);
+            assert_eq!((&self.status, self.wake()), (&twin.status, twin.wake()));
+        }
     }
 
     pub fn update(&mut self, cluster: &Cluster, entry: &Entry, at: &Moment<'_>) {
         let (last, verdict) = (self.status.clone(), &entry.verdict);
-        let earlier: BTreeMap<_, _> = last.addons.iter().map(|line| (&*line.name, line)).collect();
+        let earlier: BTreeMap<_, _> = last.addons.iter().map(|line| (&*line.name, &**line)).collect();
         let fresh = fresh_lines(entry, &earlier);
-        self.wake = None;
+        self.wakes.clear();
         self.spells.retain(|name, _| fresh.contains_key(&**name));
-        self.tentative_since.retain(|name, _| fresh.get(&**name).is_some_and(|fresh| fresh.tentative));
+        self.tentative_since.retain(|name, _| fresh.contains_key(&**name));
 
-        let mut lines = Vec::new();
-        for (name, fresh) in fresh {
-            let earlier = earlier.get(name).copied();
-            let current = at.marks.is_current(&last.observed, &cluster.name, name);
-            let stands_until = self.stands_until(earlier, &fresh, at).filter(|until| current && *until > at.now);
-            self.wake_at(stands_until.filter(|until| *until < Timestamp::MAX));
-            if stands_until.is_none() {
-                self.inherited.remove(name);
-            }
-            let line = if stands_until.is_some() { earlier.cloned() } else { Some(fresh.line) };
-            lines.extend(line.map(|line| self.with_inertia(line, at)));
-        }
-        let room = (ALL_MESSAGES / lines.len().max(1)).clamp(64, LONGEST_MESSAGE);
-        lines.iter_mut().for_each(|line| shorten(&mut line.message, room));
+        let line = |(name, fresh)| self.line(cluster, fresh, earlier.get(name).copied(), at);
+        let lines: Vec<_> = fresh.into_iter().filter_map(line).collect();
+        let count = lines.len();
+        let lines: Vec<_> = lines.into_iter().map(|line| fitted(line, count)).collect();
 
         // Until the cluster answers or fails to, it is as it last was, unless it may be another server now.
         let as_before = verdict.version.is_none() && at.marks.is_cluster_current(&last.observed, &cluster.name);
@@ -90,7 +116,7 @@ impl Member {
             unreachable: verdict.unreachable.clone().or(before(&last.unreachable)).unwrap_or_default(),
             needs_fleet: at.desired.hub.as_ref().is_some_and(|hub| hub.needs_fleet),
             stage: at.desired.fleet.spec.stages.get(verdict.stage).map(|it| it.name.clone()).unwrap_or_default(),
-            observed: at.marks.of(at.desired, cluster, &lines),
+            observed: at.marks.of(at.desired, cluster, &lines).into(),
             addons: lines,
             // What was last said of a failure must outlast a shard's start.
             progress: at.desired.shard().and(verdict.progress.as_deref().or(last.progress.as_ref())).cloned(),
@@ -101,6 +127,29 @@ impl Member {
         if status != *last {
             self.status = Arc::new(status);
         }
+    }
+
+    /// The fresh line, or for now the earlier one or none.
+    fn line(
+        &mut self,
+        cluster: &Cluster,
+        fresh: Fresh,
+        earlier: Option<&AddonLine>,
+        at: &Moment<'_>,
+    ) -> Option<AddonLine> {
+        let name = &fresh.line.name;
+        self.wakes.remove(name);
+        if !fresh.tentative {
+            self.tentative_since.remove(name);
+        }
+        let stands_until = (self.stands_until(earlier, &fresh, at))
+            .filter(|until| *until > at.now && at.marks.is_current(&self.status.observed, &cluster.name, name));
+        self.wake_at(name, stands_until.filter(|until| *until < Timestamp::MAX));
+        if stands_until.is_none() {
+            self.inherited.remove(name);
+        }
+        let line = if stands_until.is_some() { earlier.cloned() } else { Some(fresh.line) };
+        line.map(|line| self.with_inertia(line, at))
     }
 
     /// Until when the earlier line, or there being none, says more than the fresh one.
@@ -136,13 +185,37 @@ impl Member {
         let inertia = at.desired.fleet.spec.degraded_inertia.of(&Aspect::Degraded.of(&line.name));
         let spell = Spell::after(earlier, line.is_faulty(), inertia, at.now);
         self.spells.extend(spell.map(|spell| (line.name.clone(), spell)));
-        self.wake_at(spell.and_then(|spell| spell.changes_at(inertia, at.now)));
+        self.wake_at(&line.name, spell.and_then(|spell| spell.changes_at(inertia, at.now)));
         AddonLine { degraded: spell.is_some_and(|spell| spell.counts(inertia, at.now)), ..line }
     }
 
-    fn wake_at(&mut self, time: Option<Timestamp>) {
-        self.wake = self.wake.into_iter().chain(time).min();
+    fn wake_at(&mut self, addon: &str, time: Option<Timestamp>) {
+        let first = time.into_iter().chain(self.wakes.get(addon).copied()).min();
+        self.wakes.extend(first.map(|time| (addon.to_owned(), time)));
     }
+}
+
+impl Fresh {
+    fn of(report: &AddonReport, last: Option<&AddonLine>, entry: &Entry) -> Self {
+        let (mut line, unreachable, read) =
+            (AddonLine::of(report), entry.verdict.unreachable.is_some(), entry.verdict.read);
+        if unreachable {
+            (line.available, line.ready) = (None, false);
+        } else if !read || line.available.is_none() {
+            line.available = last.and_then(|last| last.available);
+        }
+        if let Some(last) = last.filter(|_| !read) {
+            (line.revision, line.source_version) = (last.revision.clone(), last.source_version.clone());
+        }
+        let behind = report.currency == Currency::Behind && report.state != State::Pinned;
+        Self { line, tentative: !unreachable && is_tentative(report), behind }
+    }
+}
+
+/// Cuts the message to its share, as one of `lines`.
+fn fitted(mut line: AddonLine, lines: usize) -> Arc<AddonLine> {
+    shorten(&mut line.message, (ALL_MESSAGES / lines).clamp(64, LONGEST_MESSAGE));
+    Arc::new(line)
 }
 
 fn fresh_lines<'a>(entry: &'a Entry, earlier: &BTreeMap<&'a str, &AddonLine>) -> BTreeMap<&'a str, Fresh> {
@@ -151,24 +224,16 @@ fn fresh_lines<'a>(entry: &'a Entry, earlier: &BTreeMap<&'a str, &AddonLine>) ->
     // Only its records show what is there without being wanted.
     for (name, last) in earlier.iter().filter(|_| !read) {
         let line = match unreachable {
-            Some(cause) => AddonLine::unknown(name, Some(last), "Unreachable", "Unreachable", cause),
+            Some(cause) => AddonLine {
+                available: None,
+                ..AddonLine::unknown(name, Some(last), "Unreachable", "Unreachable", cause)
+            },
             None => AddonLine::unknown(name, Some(last), "Progressing", "Connecting", summary::NO_ANSWER),
         };
         fresh.insert(*name, Fresh { line, tentative: unreachable.is_none(), behind: false });
     }
     for (name, report) in entry.addons.iter().filter(|(_, report)| report.state != State::Removed) {
-        let (mut line, last) = (AddonLine::of(report), earlier.get(&**name));
-        if !read || line.available.is_none() {
-            line.available = last.and_then(|last| last.available);
-        }
-        if let Some(last) = last.filter(|_| !read) {
-            (line.revision, line.source_version) = (last.revision.clone(), last.source_version.clone());
-        }
-        let behind = report.currency == Currency::Behind && report.state != State::Pinned;
-        fresh.insert(&**name, Fresh { line, tentative: unreachable.is_none() && is_tentative(report), behind });
-    }
-    if unreachable.is_some() {
-        fresh.values_mut().for_each(|Fresh { line, .. }| (line.available, line.ready) = (None, false));
+        fresh.insert(&**name, Fresh::of(report, earlier.get(&**name).copied(), entry));
     }
     fresh
 }
@@ -183,7 +248,9 @@ pub(super) fn peer(cluster: &Cluster, stored: Option<&ClusterStatus>, at: &Momen
     let is_kept_up = at.desired.shard().is_none_or(|shard| term.is_some_and(|term| shard.running.contains(term)));
     let line = |name: &str| match earlier.get(name).copied() {
         line if is_kept_up && at.marks.is_current(&status.observed, &cluster.name, name) => line.cloned(),
-        line => Some(AddonLine::unknown(name, line, "Progressing", "AwaitingShard", summary::NO_SHARD)),
+        line => Some(
+            AddonLine::unknown(name, line.map(|it| &**it), "Progressing", "AwaitingShard", summary::NO_SHARD).into(),
+        ),
     };
     status.addons = names.into_iter().filter_map(line).collect();
     if !at.marks.is_cluster_current(&status.observed, &cluster.name) {

@@ -122,7 +122,7 @@ impl StatusSyncer {
             let anew = || ClusterReport {
                 name: name.to_string(),
                 stage: stage.into(),
-                addons: addons.values().map(|verdict| AddonReport::clone(verdict)).collect(),
+                addons: addons.values().cloned().collect(),
                 unreachable: verdict.unreachable.clone().unwrap_or_default(),
                 read: verdict.read,
                 problems: problems.list(),

@@ -80,7 +80,7 @@ impl Tally {
 }
 
 fn line<'a>(status: &'a ClusterStatus, addon: &str) -> Option<&'a AddonLine> {
-    status.addons.get(status.addons.binary_search_by(|line| (*line.name).cmp(addon)).ok()?)
+    status.place_of(addon).map(|place| &*status.addons[place])
 }
 
 fn unreadiness(status: &ClusterStatus) -> Option<&Condition> {
@@ -99,8 +99,12 @@ impl Rollup {
             if let Some(ready) = unreadiness(status) {
                 include(&mut self.unready, (urgency(&ready.reason), cluster.clone()), is_there);
             }
-            let differs = |it: &&AddonLine| other.as_ref().and_then(|other| line(other, &it.name)) != Some(*it);
-            for line in status.addons.iter().filter(differs) {
+            let differs = |(place, it): &(usize, &Arc<AddonLine>)| {
+                let is_kept =
+                    |other: &ClusterStatus| other.addons.get(*place) == Some(it) || line(other, &it.name) == Some(it);
+                !other.as_deref().is_some_and(is_kept)
+            };
+            for (_, line) in status.addons.iter().enumerate().filter(differs) {
                 let tally = self.tallies.entry(line.name.clone()).or_default();
                 tally.count(cluster, line, is_there);
                 if tally.total == 0 {

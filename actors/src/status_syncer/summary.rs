@@ -51,7 +51,7 @@ pub(super) fn conclude_cluster(status: &mut ClusterStatus, name: &str, earlier: 
     let lines = &status.addons;
     let mut unready: Vec<_> = lines.iter().filter(|line| !line.ready).collect();
     unready.sort_by_key(|line| urgency(&line.state));
-    let readiness = match held_up(unready.iter().map(|line| (&*line.name, *line)), unready.len()) {
+    let readiness = match held_up(unready.iter().map(|line| (&*line.name, &***line)), unready.len()) {
         _ if !status.unreachable.is_empty() => not_ready("Unreachable", &status.unreachable),
         Some(held_up) => held_up,
         None if status.kubernetes_version.is_empty() => not_ready("Progressing", NO_ANSWER),

@@ -579,7 +579,8 @@ async fn nobody_is_told_to_wait_behind_a_failure_or_to_use_a_context_that_is_not
     let world = World::new(&plan);
     let mut report = Report::clone(&*world.apply(&plan).await);
     // The rules name one dependency at a time, and several dependents.
-    Arc::make_mut(&mut report.clusters[0]).addons[2].cause.addons = vec!["cache".into(), "db".into()];
+    Arc::make_mut(&mut Arc::make_mut(&mut report.clusters[0]).addons[2]).cause.addons =
+        vec!["cache".into(), "db".into()];
     let explanation = ask(&report, "a/web", false);
     assert_eq!(
         chain(&explanation),

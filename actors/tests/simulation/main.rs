@@ -2,6 +2,7 @@
 
 mod api;
 mod converge;
+mod cost;
 mod decisions;
 mod deletion;
 mod dice;

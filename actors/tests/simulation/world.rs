@@ -273,9 +273,7 @@ impl Drop for Engine {
 }
 
 fn targets(report: &Report) -> impl Iterator<Item = (String, &AddonReport)> {
-    let clusters = report.clusters.iter();
-    clusters
-        .flat_map(|cluster| cluster.addons.iter().map(move |addon| (format!("{}/{}", cluster.name, addon.name), addon)))
+    report.targets().map(|(cluster, addon)| (format!("{}/{}", cluster.name, addon.name), addon))
 }
 
 /// Such as `test/web=Healthy prod/web=Waiting:Soaking`.

@@ -169,6 +169,7 @@ impl Course<'_> {
             addon: &self.alone.name,
             mirror: &self.link.mirror(),
             changes: Changes::Any,
+            brief: false,
             wall: self.link.runtime.now(),
             now: Instant::now(),
             records_health: false,

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::standing::Circumstances;
 use crate::{
-    model::{AddonName, ObjectKey, Policy, Troubled},
+    model::{ObjectKey, Policy, Troubled},
     updater::{
-        mirror::{Changes, Listing, Mirror},
+        mirror::{Changes, Listing},
         object::health::{Checks, Status, Trouble, by_host},
         record::{Entry, Head, JobState, Role},
     },
@@ -49,50 +50,39 @@ impl Examiner {
         Self { checks: Checks::new(&policy.health_checks), doubts: None }
     }
 
-    pub fn findings<'a>(
-        &mut self,
-        head: &'a Head,
-        addon: &AddonName,
-        mirror: &'a Mirror,
-        changes: &Changes,
-    ) -> Findings<'a> {
+    pub fn findings<'a>(&mut self, head: &'a Head, at: &Circumstances<'a>) -> Findings<'a> {
         let is_applied = |entry: &&Entry| entry.role == Role::Wanted && entry.baseline.is_some();
-        let due: Vec<_> = match (&self.doubts, changes) {
+        let due: Vec<_> = match (&self.doubts, &at.changes) {
             (Some(doubts), Changes::Only(changed)) => {
                 let is_spared = |entry: &&Entry| !doubts.contains(&entry.key) && !changed.contains(&entry.key);
-                let is_well = |entry| self.examine(entry, addon, mirror, &mut Findings::default());
+                let is_well = |entry| self.examine(entry, at, &mut Findings::default());
                 debug_assert!(head.entries.iter().filter(is_applied).filter(is_spared).all(is_well));
                 doubts.union(changed).filter_map(|key| head.entry(key)).filter(is_applied).collect()
             }
             _ => head.entries.iter().filter(is_applied).collect(),
         };
         let mut findings = Findings::default();
-        let doubtful = due.into_iter().filter(|entry| !self.examine(entry, addon, mirror, &mut findings));
+        let doubtful = due.into_iter().filter(|entry| !self.examine(entry, at, &mut findings));
         self.doubts = Some(doubtful.map(|entry| entry.key.clone()).collect());
         findings
     }
 
     /// True if it is well by its entry and its last sighting alone, and so needs no second look.
-    fn examine<'a>(&self, entry: &'a Entry, addon: &AddonName, mirror: &'a Mirror, found: &mut Findings<'a>) -> bool {
-        let key = &entry.key;
+    fn examine<'a>(&self, entry: &'a Entry, at: &Circumstances<'a>, found: &mut Findings<'a>) -> bool {
+        let (key, mirror) = (&entry.key, at.mirror);
+        let is_as_written = || mirror.seen(key).is_some_and(|seen| !entry.has_drifted(Some(seen), at.addon));
         match mirror.listing(&key.kind) {
-            Listing::Pending => found.unlisted = true,
+            Listing::Pending if !(at.brief && is_as_written()) => found.unlisted = true,
             Listing::Failed(problem) => found.unobservable = Some(problem),
-            Listing::Listed(_) => {
-                // Whether it has moved depends on other add-ons, so that never settles a doubt.
-                let mut unheard = Findings::default();
-                return self.judge(
-                    entry,
-                    addon,
-                    mirror,
-                    if mirror.has_moved(key, addon) { &mut unheard } else { found },
-                );
-            }
+            // A move can be undone without news of the object, so it excuses a fault and leaves the doubt.
+            _ if mirror.has_moved(key, at.addon) => return self.judge(entry, at, &mut Findings::default()),
+            _ => return self.judge(entry, at, found),
         }
         false
     }
 
-    fn judge<'a>(&self, entry: &'a Entry, addon: &AddonName, mirror: &'a Mirror, found: &mut Findings<'a>) -> bool {
+    fn judge<'a>(&self, entry: &'a Entry, at: &Circumstances<'a>, found: &mut Findings<'a>) -> bool {
+        let Circumstances { addon, mirror, .. } = *at;
         let (key, seen) = (&entry.key, mirror.seen(&entry.key));
         let job = entry.job_after(seen);
         found.ended_jobs.extend(job.filter(|_| job != entry.job).map(|job| (key.clone(), job)));

@@ -5,6 +5,7 @@ mod findings;
 mod session;
 mod standing;
 mod watch;
+mod watches;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

@@ -8,7 +8,7 @@ use std::{
 use futures::FutureExt as _;
 use tokio::{
     sync::{oneshot, watch as signal},
-    task::{AbortHandle, JoinSet},
+    task::JoinSet,
     time::{Instant, sleep_until},
 };
 use tracing::Instrument as _;
@@ -17,19 +17,19 @@ use super::{
     Member, Order, Survey,
     standing::{Circumstances, Standing},
     watch,
+    watches::Watches,
 };
 use crate::{
     messages::{Ack, Change, Observed, Outcome, RecordState, Update, Work},
     model::{
-        Access, AddonName, Class, Cluster, Facts, Failure, Generation, GroupKind, Health, Phase, Reach, Summary,
-        Target, WriterKind,
+        Access, AddonName, Class, Cluster, Facts, Failure, Generation, Health, Phase, Reach, Summary, Target,
+        WriterKind,
     },
     supervisor::{guarded, panicked},
     updater::{
         diagnosis,
         job::{Chores, Job, Tally},
         link::Link,
-        mirror::Listing,
     },
 };
 
@@ -40,8 +40,7 @@ pub struct Session<'a> {
     cluster: Arc<Cluster>,
     facts: Arc<Facts>,
     tasks: JoinSet<Ended>,
-    watches: BTreeMap<GroupKind, (watch::Spec, AbortHandle)>,
-    api_watch: Option<AbortHandle>,
+    watches: Watches,
     slots: BTreeMap<AddonName, Slot>,
     timers: BTreeSet<(Instant, AddonName)>,
     /// The next report must be a full one.
@@ -68,7 +67,7 @@ struct Running {
     chores: Option<Chores>,
 }
 
-enum Ended {
+pub(super) enum Ended {
     Job(AddonName, Outcome, Tally),
     Diagnosis(AddonName, String, bool),
     Watch,
@@ -83,7 +82,7 @@ impl<'a> Session<'a> {
         let mut tasks = JoinSet::new();
         tasks.spawn(watch::records(link.clone(), records_version).map(Ended::Connection));
         let facts = Arc::new(link.catalog().facts(&identity, &version));
-        let (watches, slots, timers) = Default::default();
+        let (watches, (slots, timers)) = (Watches::new(link.clone(), member.tracked.brief), Default::default());
         Self {
             member,
             link,
@@ -91,7 +90,6 @@ impl<'a> Session<'a> {
             facts,
             tasks,
             watches,
-            api_watch: None,
             slots,
             timers,
             resend: true,
@@ -107,7 +105,7 @@ impl<'a> Session<'a> {
             if self.is_superseded() {
                 break Failure::transient("Reconnecting", "the cluster's credentials have changed");
             }
-            let timer = self.timers.first().map(|(at, _)| *at);
+            let timer = self.timers.first().map(|(at, _)| *at).into_iter().chain(self.watches.due()).min();
             tokio::select! {
                 biased;
                 order = self.member.orders.recv() => self.obey(order?),
@@ -306,6 +304,9 @@ impl<'a> Session<'a> {
     }
 
     fn wake(&mut self) {
+        if self.watches.due().is_some_and(|due| due <= Instant::now()) {
+            self.watches.begin(&mut self.tasks);
+        }
         while self.timers.first().is_some_and(|(at, _)| *at <= Instant::now()) {
             self.timers.pop_first().into_iter().for_each(|(_, addon)| self.link.mirror().touch(&addon));
         }
@@ -317,9 +318,9 @@ impl<'a> Session<'a> {
         if news.catalog {
             self.facts = Arc::new(self.link.catalog().facts(&self.facts.identity, &self.facts.version));
         }
-        self.follow_apis();
+        self.watches.follow_apis(self.member.tracked.follow_apis && self.is_continuous(), &mut self.tasks);
         if news.entries || news.catalog {
-            self.align_watches();
+            self.watches.align(&mut self.tasks);
             news.addons.extend(self.link.mirror().take_touched());
         }
         let full = std::mem::take(&mut self.resend);
@@ -329,6 +330,9 @@ impl<'a> Session<'a> {
         let mut records = Vec::new();
         for addon in news.addons {
             let state = self.assess(&addon);
+            if state.iter().flatten().any(|it| it.health == Health::Unknown && it.fleet == self.link.fleet) {
+                self.watches.begin(&mut self.tasks);
+            }
             let slot = self.slots.entry(addon.clone()).or_default();
             if std::mem::replace(&mut slot.reported, state.clone()) != state || full {
                 records.push((addon.clone(), state));
@@ -345,13 +349,13 @@ impl<'a> Session<'a> {
         if (self.unswept || !self.draining.is_empty()) && self.slots.values().all(|slot| slot.running.is_none()) {
             self.unswept = false;
             self.draining.clear();
-            self.link.mirror().sweep(|kind| self.watches.contains_key(kind));
+            self.link.mirror().sweep(|kind| self.watches.cover(kind));
         }
     }
 
     fn assess(&mut self, addon: &AddonName) -> Option<RecordState> {
         let (link, tracked, now) = (self.link.clone(), &self.member.tracked, Instant::now());
-        let mut mirror = link.mirror();
+        let (mut mirror, continuous) = (link.mirror(), self.is_continuous());
         let slot = self.slots.entry(addon.clone()).or_default();
         if let Some(at) = slot.timer.take() {
             self.timers.remove(&(at, addon.clone()));
@@ -382,7 +386,6 @@ impl<'a> Session<'a> {
         }
 
         slot.standing.resync_at = tracked.resync.map(|interval| slot.standing.resync_at.unwrap_or(now + interval));
-        let continuous = link.writer.kind == WriterKind::Operator || inspect;
         let records_health = (continuous || wrote || tracked.soaks) && !inspect;
         let changes = mirror.take_changes(addon);
         let assessment = slot.standing.assess(
@@ -391,6 +394,7 @@ impl<'a> Session<'a> {
                 addon,
                 mirror: &mirror,
                 changes,
+                brief: tracked.brief,
                 wall: link.runtime.now(),
                 now,
                 records_health,
@@ -411,31 +415,8 @@ impl<'a> Session<'a> {
         Some(Ok(summary(assessment.health, !slot.chores.is_empty(), assessment.troubled)))
     }
 
-    fn align_watches(&mut self) {
-        let wanted = watch::wanted(&self.link.mirror(), &self.link.fleet);
-        self.watches.retain(|kind, (spec, task)| {
-            let keep = wanted.get(kind) == Some(spec);
-            if !keep {
-                task.abort();
-                self.link.mirror().set_listing(kind, Listing::Pending);
-            }
-            keep
-        });
-        for (kind, spec) in wanted {
-            self.watches.entry(kind).or_insert_with_key(|kind| {
-                let watch = watch::objects(self.link.clone(), kind.clone(), spec.clone());
-                (spec, self.tasks.spawn(watch.map(|()| Ended::Watch).in_current_span()))
-            });
-        }
-    }
-
-    fn follow_apis(&mut self) {
-        let continuous = self.link.writer.kind == WriterKind::Operator || self.member.tracked.inspect;
-        if !self.member.tracked.follow_apis || !continuous {
-            self.api_watch.take().inspect(AbortHandle::abort);
-        } else if self.api_watch.is_none() {
-            self.api_watch = Some(self.tasks.spawn(watch::apis(self.link.clone()).map(|()| Ended::Watch)));
-        }
+    fn is_continuous(&self) -> bool {
+        self.link.writer.kind == WriterKind::Operator || self.member.tracked.inspect
     }
 
     fn observe(&self, full: bool, records: Vec<(AddonName, Option<RecordState>)>, waits: Vec<(AddonName, String)>) {

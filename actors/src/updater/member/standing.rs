@@ -62,6 +62,8 @@ pub struct Circumstances<'a> {
     pub mirror: &'a Mirror,
     /// Since the last assessment.
     pub changes: Changes,
+    /// Until a kind is listed, the answers to this process's writes will do.
+    pub brief: bool,
     pub wall: Timestamp,
     pub now: Instant,
     /// Changes of health are worth a write of the record.
@@ -90,7 +92,7 @@ impl Standing {
             *self =
                 Self { subject, examiner: Examiner::new(&head.policy), resync_at: self.resync_at, ..Self::default() };
         }
-        let mut findings = self.examiner.findings(head, at.addon, at.mirror, &at.changes);
+        let mut findings = self.examiner.findings(head, at);
 
         let chores = Chores {
             attempt: head.attempt.clone(),

@@ -1,0 +1,87 @@
+//! The requests that muster spares itself, and that it loses nothing by that.
+
+use std::sync::{Arc, Mutex};
+
+use muster_actors::model::Health;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::world::*;
+
+/// From now on, each request as its verb and the object's name, if it has one.
+fn requests(world: &World, cluster: &str) -> impl Fn() -> Vec<String> + use<> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let noted = seen.clone();
+    world.cluster(cluster).set_saboteur(move |verb, key| {
+        noted.lock().unwrap().push(key.map_or(verb.to_owned(), |key| format!("{verb} {}", key.name)));
+        None
+    });
+    move || std::mem::take(&mut seen.lock().unwrap())
+}
+
+fn watches(requests: Vec<String>) -> usize {
+    requests.iter().filter(|request| *request == "watch").count()
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_change_of_health_is_one_write_which_the_next_engine_goes_by() {
+    let plan = Plan::new(&["a"], json!({}));
+    let (world, healthy) = (World::new(&plan), "a/web=Healthy");
+    let mut operator = world.operator(&plan);
+    operator.settles_as(healthy).await;
+
+    let requests = requests(&world, "a");
+    world.cluster("a").set_readiness(|_| false);
+    sleep(SECOND).await;
+    assert_eq!(requests(), ["write muster.web"]);
+    let recovered = now();
+    world.cluster("a").set_readiness(|_| true);
+    operator.settles_as(healthy).await;
+    assert_eq!(requests(), ["write muster.web"]);
+
+    drop(operator);
+    sleep(MINUTE).await;
+    let report = world.operator(&plan).settles_as(healthy).await;
+    assert_eq!(target(&report, "a/web").record.as_ref().unwrap().health, Health::Healthy { since: recovered });
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_first_apply_that_waits_for_nothing_watches_only_the_records() {
+    let mut plan = Plan::new(&["a"], json!({}));
+    plan.addon("slow", json!({})).version("slow", "bad");
+    let (world, expected) = (World::new(&plan), "a/slow=Progressing:NotReady a/web=Healthy");
+    let requests = requests(&world, "a");
+    assert_eq!(states(&*world.once(&plan, |options| options.no_wait = true).await), expected);
+    assert_eq!(watches(requests()), 1);
+
+    // What it did not write itself, it has to look at.
+    world.tamper("a", "web");
+    let began = Instant::now();
+    assert_eq!(states(&*world.once(&plan, |options| options.no_wait = true).await), expected);
+    assert_eq!((watches(requests()), world.runs("a", "web")), (3, "v1".into()));
+    assert!(began.elapsed() < SECOND);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_gate_never_goes_by_the_answer_to_a_write() {
+    let mut staged = Plan::new(&["test", "prod"], test_then_prod());
+    let mut dependent = Plan::new(&["test"], json!({}));
+    for plan in [&mut staged, dependent.addon("app", json!({"dependsOn": [{"name": "web"}]}))] {
+        let world = World::new(plan);
+        let requests = requests(&world, "test");
+        world.once(plan, |options| options.no_wait = true).await;
+        assert_eq!(watches(requests()), 3);
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_run_that_goes_on_watches_what_it_wrote_earlier() {
+    let plan = Plan::new(&["a", "far"], json!({}));
+    let world = World::new(&plan);
+    world.cluster("far").set_latency(5 * SECOND);
+    let mut run = world.start(&plan, |options| options.no_wait = true);
+    run.shows("a/web=Healthy").await;
+    world.tamper("a", "web");
+    run.settled().await;
+    assert_eq!(world.runs("a", "web"), "v1");
+}
