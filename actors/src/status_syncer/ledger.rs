@@ -46,7 +46,7 @@ pub(super) struct Ledger {
     amended: BTreeMap<ClusterName, BTreeSet<AddonName>>,
     starting_until: Option<Timestamp>,
     /// As last published.
-    statuses: Statuses,
+    statuses: Arc<Statuses>,
     /// The resources, or what the host adds, changed since then.
     edited: bool,
 }
@@ -70,7 +70,7 @@ impl Ledger {
             due: BTreeSet::new(),
             wakes: BTreeSet::new(),
             amended: BTreeMap::new(),
-            statuses: Statuses::default(),
+            statuses: Arc::default(),
             edited: true,
         }
     }
@@ -191,16 +191,16 @@ impl Ledger {
         };
         let addons = self.desired.addons.keys().map(addon).collect();
         let fleet = self.fleet(&addons, &at);
-        self.statuses = Statuses {
+        self.statuses = Arc::new(Statuses {
             // A removed version may be one that only the hub's copy has, so its writer must look again.
             fleet: renewed(Some(&last.fleet).filter(|_| !self.edited), fleet),
             addons,
             clusters: self.members.iter().map(|(name, member)| (name.clone(), member.status.clone())).collect(),
             unused: if self.edited { self.unused(&at) } else { last.unused.clone() },
             hub: self.desired.hub.clone(),
-        };
+        });
         self.edited = false;
-        Arc::new(self.statuses.clone())
+        self.statuses.clone()
     }
 
     fn addon(&self, name: &str, earlier: Option<&Arc<AddonStatus>>, at: &Moment<'_>) -> AddonStatus {

@@ -29,6 +29,9 @@ use crate::{
 /// A report costs its readers time in proportion to the fleet, so a large fleet's reports are spaced out by this much per target.
 const SPACING: Duration = Duration::from_micros(20);
 
+/// After a quiet spell, this many more may follow the first at once: one event can take a few reports to play out.
+const BURST: u32 = 2;
+
 /// A fleet of fewer targets than this has every change published.
 const SPACED_FROM: usize = 200;
 
@@ -166,7 +169,8 @@ impl Supervised for StatusSyncer {
         report.status = self.ledger.as_mut().map(|ledger| ledger.statuses(runtime.now()));
         let targets: usize = report.clusters.iter().map(|cluster| cluster.addons.len()).sum();
         if targets >= SPACED_FROM {
-            self.not_before = now + SPACING.saturating_mul(targets.try_into().unwrap_or(u32::MAX));
+            let spacing = SPACING.saturating_mul(targets.try_into().unwrap_or(u32::MAX));
+            self.not_before = self.not_before.max(now.checked_sub(spacing * BURST).unwrap_or(now)) + spacing;
         }
         self.unpublished = false;
         self.sink.publish(Arc::new(report));

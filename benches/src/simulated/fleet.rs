@@ -42,7 +42,7 @@ const APART: Duration = Duration::from_millis(10);
 /// Longer than a large fleet's reports are spaced, so that no event shares its cost with another.
 const QUIET: Duration = Duration::from_secs(1);
 
-/// Each includes what the servers use.
+/// All but `event_cpu_ms` include what the servers use.
 #[derive(Serialize, Deserialize)]
 pub struct Figures {
     pub install_cpu_seconds: f64,
@@ -51,6 +51,8 @@ pub struct Figures {
     pub event_ms: f64,
     /// For each event of a stream, with all that follows from it.
     pub event_cpu_ms: f64,
+    /// What the servers use on top of that.
+    pub event_server_ms: f64,
     pub peak_mib: f64,
 }
 
@@ -85,17 +87,19 @@ pub async fn measure(clusters: usize) -> Result<Figures> {
         sleep(QUIET).await;
     }
 
-    let before = cpu_seconds();
+    let before = (cpu_seconds(), fleet.servers.storage.cpu_seconds());
     for ready in [false, true] {
         fleet.set_ready(0..=clusters - 1, ready).await?;
         sleep(QUIET).await;
     }
-    let event_cpu_ms = (cpu_seconds() - before) * 1000.0 / (2 * clusters) as f64;
+    let each = |seconds: f64| seconds * 1000.0 / (2 * clusters) as f64;
+    let event_server_ms = each(fleet.servers.storage.cpu_seconds() - before.1);
     Ok(Figures {
         install_cpu_seconds,
         change_cpu_seconds: median(&changes),
         event_ms: median(&times[0]).max(median(&times[1])),
-        event_cpu_ms,
+        event_cpu_ms: each(cpu_seconds() - before.0) - event_server_ms,
+        event_server_ms,
         peak_mib: mib("/proc/self/status".as_ref(), "VmHWM")?,
     })
 }
@@ -148,12 +152,17 @@ impl Fleet {
 
     /// One Deployment on each of these clusters, in turn. Returns when a report shows them all.
     async fn set_ready(&mut self, clusters: RangeInclusive<usize>, ready: bool) -> Result<()> {
-        for cluster in clusters.clone() {
-            if cluster != *clusters.start() {
-                sleep(APART).await;
+        let (servers, all) = (self.servers.clone(), clusters.clone());
+        // On the runtime, where an event from a socket also arrives.
+        let events = tokio::spawn(async move {
+            for cluster in all.clone() {
+                if cluster != *all.start() {
+                    sleep(APART).await;
+                }
+                servers.all[&format!("c{cluster:05}")].set_ready("apps", "addon00-1", ready);
             }
-            self.servers.all[&format!("c{cluster:05}")].set_ready("apps", "addon00-1", ready);
-        }
+        });
+        events.await?;
         let shows = |cluster: &Arc<ClusterReport>| (cluster.addons[0].state == State::Healthy) == ready;
         self.until(|report| report.clusters[clusters.clone()].iter().all(shows)).await
     }

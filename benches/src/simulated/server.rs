@@ -1,7 +1,7 @@
 //! API servers that are small and quick enough for a thousand to run inside the process that is measured.
 //!
 //! They keep their objects in a file, and know only what the workload needs. Every request and answer passes through
-//! JSON text, as with a real client.
+//! JSON text, as with a real client, and a server's side of that is timed apart from the client's.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -24,6 +24,7 @@ use muster_actors::{
         Query, Resource, Verb, Write,
     },
 };
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::yield_now, time::sleep};
 
@@ -49,6 +50,8 @@ pub struct Storage {
     names: RandomState,
     /// Of objects, records aside.
     pub writes: AtomicU64,
+    /// The CPU time of all reads, writes and events on the servers' side.
+    nanoseconds: AtomicU64,
 }
 
 pub struct Server {
@@ -74,12 +77,12 @@ struct Slot {
 
 impl Servers {
     pub fn new(names: impl Iterator<Item = String>) -> std::io::Result<Self> {
-        let (end, hasher, writes) = Default::default();
-        let storage = Arc::new(Storage { file: tempfile::tempfile()?, end, names: hasher, writes });
+        let (end, hasher, writes, nanoseconds) = Default::default();
+        let storage = Arc::new(Storage { file: tempfile::tempfile()?, end, names: hasher, writes, nanoseconds });
         let server = |name: String| {
             let server = Server { name: name.clone(), storage: storage.clone(), state: Mutex::default() };
-            let system = json!({"metadata": {"name": "kube-system", "uid": server.uid(0)}});
-            server.store(&mut server.state(), "Namespace", system);
+            let mut system = json!({"metadata": {"name": "kube-system", "uid": server.uid(0)}});
+            server.store(&mut server.state(), "Namespace", &mut system);
             (name, Arc::new(server))
         };
         Ok(Self { all: names.map(server).collect(), storage })
@@ -94,20 +97,82 @@ impl Connector for Servers {
 }
 
 impl Storage {
-    fn read(&self, slot: Slot) -> Value {
+    pub fn cpu_seconds(&self) -> f64 {
+        self.nanoseconds.load(Ordering::Relaxed) as f64 / 1e9
+    }
+
+    /// Does work that a real server would do in a process of its own.
+    fn serve<T>(&self, work: impl FnOnce() -> T) -> T {
+        let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).expect("it is not negative");
+        let (before, result) = (now(), work());
+        self.nanoseconds.fetch_add((now() - before).as_nanos() as u64, Ordering::Relaxed);
+        result
+    }
+
+    fn bytes(&self, slot: Slot) -> Vec<u8> {
         let mut bytes = vec![0; slot.length as usize];
         self.file.read_exact_at(&mut bytes, slot.offset).expect("it was written");
-        serde_json::from_slice(&bytes).expect("it was written as JSON")
+        bytes
     }
+
+    /// As a client receives it.
+    fn fetch(&self, slot: Slot) -> Value {
+        parse(&self.serve(|| self.bytes(slot)))
+    }
+}
+
+fn parse(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).expect("it was written as JSON")
 }
 
 impl Server {
     /// Does the part of a controller that finds a Deployment's Pods lost, or back.
     pub fn set_ready(&self, namespace: &str, name: &str, ready: bool) {
-        let mut state = self.state();
-        let mut object = self.storage.read(self.find(&state, "Deployment", namespace, name).expect("it was applied"));
-        object["status"] = status(ready);
-        self.store(&mut state, "Deployment", object);
+        self.storage.serve(|| {
+            let mut state = self.state();
+            let slot = self.find(&state, "Deployment", namespace, name).expect("it was applied");
+            let mut object = parse(&self.storage.bytes(slot));
+            object["status"] = status(ready);
+            self.store(&mut state, "Deployment", &mut object);
+        });
+    }
+
+    fn answer(&self, at: &Address, write: &Write<'_>) -> ApiResult<Vec<u8>> {
+        let (mut state, kind) = (self.state(), at.resource.kind.kind.as_str());
+        let (live, stated) = (self.find(&state, kind, &at.namespace, &at.name), &write.body["metadata"]);
+        let is_stale = |live: Slot| stated["resourceVersion"].as_str().is_some_and(|it| it != live.version.to_string());
+        if write.dry_run || (write.verb == Verb::Merge && (kind != "Secret" || live.is_none())) {
+            return refusal(405, "NotSimulated");
+        } else if live.is_some_and(|live| write.verb == Verb::Create || is_stale(live)) {
+            return refusal(409, "Conflict");
+        }
+        let mut object = match live.map(|live| parse(&self.storage.bytes(live))) {
+            Some(live) if write.verb == Verb::Merge => live,
+            live => {
+                let mut object = json!({"metadata": stated});
+                object["metadata"]["uid"] =
+                    live.map_or_else(|| self.uid(state.version).into(), |mut it| it["metadata"]["uid"].take());
+                object
+            }
+        };
+        if kind == "Secret" {
+            for (key, value) in write.body["data"].as_object().into_iter().flatten() {
+                object["data"][key] = value.clone();
+            }
+        } else {
+            self.storage.writes.fetch_add(u64::from(kind != "Namespace"), Ordering::Relaxed);
+            object["metadata"]["managedFields"] =
+                json!([{"manager": write.manager, "operation": "Apply", "fieldsV1": fields(write.body)}]);
+        }
+        if at.resource.kind.group == "apps" {
+            (object["spec"], object["status"]) = (write.body["spec"].clone(), status(true));
+            object["metadata"]["generation"] = 1.into();
+        }
+        let slot = self.store(&mut state, kind, &mut object);
+        Ok(match write.detail {
+            Detail::Metadata => format!(r#"{{"metadata":{}}}"#, object["metadata"]).into_bytes(),
+            _ => self.storage.bytes(slot),
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -122,10 +187,10 @@ impl Server {
         state.objects.get(kind)?.get(&self.storage.names.hash_one((namespace, name))).copied()
     }
 
-    fn store(&self, state: &mut State, kind: &str, mut object: Value) -> Slot {
+    fn store(&self, state: &mut State, kind: &str, object: &mut Value) -> Slot {
         state.version += 1;
         object["metadata"]["resourceVersion"] = (state.version + 1).to_string().into();
-        let bytes = serde_json::to_vec(&object).expect("it is JSON");
+        let bytes = serde_json::to_vec(object).expect("it is JSON");
         let offset = self.storage.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         self.storage.file.write_all_at(&bytes, offset).expect("there is room for a temporary file");
         let slot = Slot { offset, length: bytes.len() as u32, version: state.version + 1 };
@@ -175,13 +240,13 @@ impl ClusterApi for Server {
     async fn get(&self, at: &Address, _: Detail) -> ApiResult<Value> {
         yield_now().await;
         let found = self.find(&self.state(), &at.resource.kind.kind, &at.namespace, &at.name);
-        found.map_or_else(|| refusal(404, "NotFound"), |slot| Ok(self.storage.read(slot)))
+        found.map_or_else(|| refusal(404, "NotFound"), |slot| Ok(self.storage.fetch(slot)))
     }
 
     async fn list(&self, query: &Query, _: usize, _: Option<&str>) -> ApiResult<Page> {
         yield_now().await;
         let state = self.state();
-        let items = Self::since(&state, query, 0).into_iter().map(|slot| self.storage.read(slot)).collect();
+        let items = Self::since(&state, query, 0).into_iter().map(|slot| self.storage.fetch(slot)).collect();
         Ok(Page { items, version: (state.version + 1).to_string(), next: None })
     }
 
@@ -194,48 +259,18 @@ impl ClusterApi for Server {
         state.watchers.push((query.clone(), sender));
         let storage = self.storage.clone();
         let events = stream::poll_fn(move |cx| slots.poll_recv(cx));
-        Ok(events.map(move |slot| Ok(Event::Changed(storage.read(slot)))).take_until(sleep(lifetime)).boxed())
+        Ok(events.map(move |slot| Ok(Event::Changed(storage.fetch(slot)))).take_until(sleep(lifetime)).boxed())
     }
 
     async fn write(&self, at: &Address, write: Write<'_>) -> ApiResult<Value> {
         yield_now().await;
-        let (mut state, kind) = (self.state(), at.resource.kind.kind.as_str());
-        let (live, stated) = (self.find(&state, kind, &at.namespace, &at.name), &write.body["metadata"]);
-        let is_stale = |live: Slot| stated["resourceVersion"].as_str().is_some_and(|it| it != live.version.to_string());
-        if write.dry_run || (write.verb == Verb::Merge && (kind != "Secret" || live.is_none())) {
-            return refusal(405, "NotSimulated");
-        } else if live.is_some_and(|live| write.verb == Verb::Create || is_stale(live)) {
-            return refusal(409, "Conflict");
-        }
         let sent = serde_json::to_string(write.body).expect("it is JSON");
         let release = write.body["data"]["release"].as_str().filter(|release| *release != "fixed");
         assert!(release.is_none_or(|release| release.starts_with(&self.name)), "{} was sent {sent}", self.name);
-        if let Some(live) = live.filter(|_| write.verb == Verb::Merge) {
-            let mut object = self.storage.read(live);
-            for (key, value) in write.body["data"].as_object().into_iter().flatten() {
-                object["data"][key] = value.clone();
-            }
-            let slot = self.store(&mut state, kind, object);
-            return Ok(self.storage.read(slot));
-        }
-        let mut object = json!({"metadata": stated});
-        object["metadata"]["uid"] = match live {
-            Some(live) => self.storage.read(live)["metadata"]["uid"].take(),
-            None => self.uid(state.version).into(),
-        };
-        if kind == "Secret" {
-            object["data"] = write.body["data"].clone();
-        } else {
-            self.storage.writes.fetch_add(u64::from(kind != "Namespace"), Ordering::Relaxed);
-            object["metadata"]["managedFields"] =
-                json!([{"manager": write.manager, "operation": "Apply", "fieldsV1": fields(write.body)}]);
-        }
-        if at.resource.kind.group == "apps" {
-            (object["spec"], object["status"]) = (write.body["spec"].clone(), status(true));
-            object["metadata"]["generation"] = 1.into();
-        }
-        let slot = self.store(&mut state, kind, object);
-        Ok(self.storage.read(slot))
+        let answer = self.storage.serve(|| self.answer(at, &write));
+        // A watch may tell of the write before the answer does, which costs the client more.
+        yield_now().await;
+        answer.map(|answer| parse(&answer))
     }
 
     async fn delete(&self, _: &Address, _: Precondition<'_>) -> ApiResult<()> {
