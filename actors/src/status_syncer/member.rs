@@ -91,7 +91,9 @@ impl Member {
         }
         if let Some(mut twin) = twin {
             twin.update(cluster, entry, at);
-            assert_eq!((&self.status, self.wake()), (&twin.status, twin.wake()));
+            assert_eq!(self.status, twin.status);
+            // The twin may also set a needless wake for a tentative line that has since replaced its forerunner.
+            assert!(addons.iter().all(|name| self.wakes.get(&**name) == twin.wakes.get(&**name)));
         }
     }
 

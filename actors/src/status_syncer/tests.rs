@@ -141,6 +141,19 @@ fn a_line_stands_while_it_is_checked_again_but_never_for_another_generation_or_r
 }
 
 #[test]
+fn a_line_is_amended_beside_one_that_is_being_checked_for_a_new_generation() {
+    let mut bench = Bench::healthy(1, 2);
+    bench.tell(&[]);
+    bench.edit(ResourceKind::Addon, "a0", |it| it.generation = 2);
+    bench.tell(&[report("a0", State::Progressing, "Resolving", "")]);
+    let all = bench.tell(&[report("a1", State::Progressing, "NotReady", "")]);
+    assert_eq!(
+        all.clusters["c0"].addons.iter().map(|line| &*line.reason).collect::<Vec<_>>(),
+        ["Resolving", "NotReady"]
+    );
+}
+
+#[test]
 fn a_line_does_not_stand_for_ever() {
     let mut bench = Bench::healthy(1, 1);
     bench.tell(&[]);

@@ -1,6 +1,9 @@
-//! The requests that muster spares itself, and that it loses nothing by that.
+//! The requests and reports that muster spares itself, and that it loses nothing by that.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use muster_actors::model::Health;
 use serde_json::json;
@@ -75,6 +78,18 @@ async fn a_gate_never_goes_by_the_answer_to_a_write() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn a_job_that_will_vanish_is_watched_from_the_start() {
+    for (spec, expected) in [(json!({}), 1), (json!({"ttlSecondsAfterFinished": 0}), 2)] {
+        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": spec});
+        let mut plan = Plan::new(&["a"], json!({}));
+        let world = World::new(plan.addon("web", json!({"source": {"inline": job.to_string()}})));
+        let requests = requests(&world, "a");
+        world.once(&plan, |options| options.no_wait = true).await;
+        assert_eq!(watches(requests()), expected);
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn a_run_that_goes_on_watches_what_it_wrote_earlier() {
     let plan = Plan::new(&["a", "far"], json!({}));
     let world = World::new(&plan);
@@ -84,4 +99,33 @@ async fn a_run_that_goes_on_watches_what_it_wrote_earlier() {
     world.tamper("a", "web");
     run.settled().await;
     assert_eq!(world.runs("a", "web"), "v1");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_large_fleet_reports_a_lone_event_at_once_and_a_stream_in_batches() {
+    // 200 targets, so reports are 4 ms apart.
+    let names: Vec<_> = (0..100).map(|number| format!("c{number}")).collect();
+    let mut plan = Plan::new(&names.iter().map(String::as_str).collect::<Vec<_>>(), json!({}));
+    let world = World::converged(plan.config_maps("settings", ["one"])).await;
+    let mut operator = world.operator(&plan);
+    operator.settled().await;
+    sleep(SECOND).await;
+
+    for (ready, expected) in [(false, "c0/web=Progressing"), (true, "c0/web=Healthy")] {
+        let began = Instant::now();
+        world.cluster("c0").set_readiness(move |_| ready);
+        operator.shows(expected).await;
+        assert_eq!(began.elapsed(), Duration::ZERO);
+        sleep(SECOND).await;
+    }
+
+    let mut reports = 0;
+    for name in &names {
+        operator.reports.mark_unchanged();
+        world.cluster(name).set_readiness(|_| false);
+        sleep(Duration::from_millis(1)).await;
+        reports += usize::from(operator.reports.has_changed().unwrap());
+    }
+    assert!((25..=28).contains(&reports), "{reports} reports in 100 ms");
+    operator.until(|report| !states(report).contains("web=Healthy")).await;
 }

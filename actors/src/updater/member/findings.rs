@@ -70,7 +70,11 @@ impl Examiner {
     /// True if it is well by its entry and its last sighting alone, and so needs no second look.
     fn examine<'a>(&self, entry: &'a Entry, at: &Circumstances<'a>, found: &mut Findings<'a>) -> bool {
         let (key, mirror) = (&entry.key, at.mirror);
-        let is_as_written = || mirror.seen(key).is_some_and(|seen| !entry.has_drifted(Some(seen), at.addon));
+        // A Job with a TTL could fail and vanish before it was watched, and would then count as complete.
+        let is_as_written = || {
+            entry.job != Some(JobState::Expiring)
+                && mirror.seen(key).is_some_and(|seen| !entry.has_drifted(Some(seen), at.addon))
+        };
         match mirror.listing(&key.kind) {
             Listing::Pending if !(at.brief && is_as_written()) => found.unlisted = true,
             Listing::Failed(problem) => found.unobservable = Some(problem),
