@@ -7,6 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use serde_json::Value;
+
 use super::{
     catalog::Catalog,
     commons::Commons,
@@ -26,6 +28,8 @@ pub struct Mirror {
     pub checks: HostChecks,
     /// `None` is a deleted record, remembered so that a late event cannot bring it back.
     records: BTreeMap<AddonName, (Version, Option<Record>)>,
+    /// For each record that is being written, the latest news of it, and whether that is of its deletion.
+    pub held: BTreeMap<AddonName, Option<(Value, bool)>>,
     /// Which records list each object.
     owners: HashMap<ObjectKey, Vec<(AddonName, Role)>>,
     /// Objects that running work is about to record.

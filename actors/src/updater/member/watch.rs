@@ -19,7 +19,7 @@ use crate::{
             kinds, marks,
             seen::{Seen, Version, key_of},
         },
-        record::{self, codec},
+        record::{self, news},
     },
 };
 
@@ -148,22 +148,12 @@ fn records_query() -> Query {
     }
 }
 
-fn take_record(link: &Link, secret: &Value, gone: bool) {
-    let Some(addon) = record::addon_of(text(&secret["metadata"]["name"])) else { return };
-    let version = Version::of(secret);
-    if link.mirror().is_newer(&addon, version) {
-        let record = (!gone).then(|| codec::decode_head(secret).map(|head| link.commons().share_head(head)));
-        let is_foreign =
-            secret["metadata"]["annotations"][marks::FLEET].as_str().is_some_and(|fleet| *fleet != *link.fleet);
-        link.mirror().set_record(&addon, version, record.filter(|record| record.is_ok() || !is_foreign));
-    }
-}
-
 /// Reads every record into the mirror, and gives the version to watch from.
 pub async fn list_records(link: &Link) -> Result<String, Failure> {
     let take = |secret: Value| {
-        take_record(link, &secret, false);
-        record::addon_of(text(&secret["metadata"]["name"]))
+        let addon = record::addon_of(text(&secret["metadata"]["name"]));
+        news::take(link, secret, false);
+        addon
     };
     let listed = link.api.list(&records_query(), take).await;
     let (found, version) = listed.map_err(|error| {
@@ -181,10 +171,9 @@ pub async fn list_records(link: &Link) -> Result<String, Failure> {
 pub async fn records(link: Arc<Link>, mut version: String) -> Failure {
     loop {
         let earliest_list = Instant::now() + RENEWAL;
-        let error = follow(&link, &records_query(), version, RECORDS_LIFETIME, |secret, gone| {
-            take_record(&link, &secret, gone)
-        })
-        .await;
+        let error =
+            follow(&link, &records_query(), version, RECORDS_LIFETIME, |secret, gone| news::take(&link, secret, gone))
+                .await;
         // A server that was restarted may also have been upgraded or restored: begin again from nothing.
         if error.code() != Some(410) {
             return Failure {

@@ -5,6 +5,7 @@
 
 pub mod checkup;
 pub mod codec;
+pub mod news;
 pub mod store;
 
 use std::{collections::BTreeMap, sync::Arc};

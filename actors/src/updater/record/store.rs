@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     Entry, Head, NAMESPACE, PART, Role, Snapshot,
     codec::{self, Blob, Blobs},
+    news::Hold,
 };
 use crate::{
     model::{AddonName, Digest, Failure, Hasher, Phase, Redactor, WriterKind, text},
@@ -138,10 +139,12 @@ impl Store {
             }
             None => Verb::Create,
         };
+        let hold = Hold::new(&self.link, &self.addon);
         let Some(answer) = write(&self.link, verb, &secret).await? else { return Ok(false) };
         self.link.commons().share_entries(&mut self.head);
         let head = Arc::new(self.head.clone());
         self.link.mirror().set_record(&self.addon, Version::of(&answer), Some(Ok(head.clone())));
+        drop(hold);
         self.remember(head, &answer);
         Ok(true)
     }
