@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use muster_actors::model::Health;
+use muster_actors::{model::Health, ports::ApiError};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -46,6 +46,23 @@ async fn a_change_of_health_is_one_write_which_the_next_engine_goes_by() {
     sleep(MINUTE).await;
     let report = world.operator(&plan).settles_as(healthy).await;
     assert_eq!(target(&report, "a/web").record.as_ref().unwrap().health, Health::Healthy { since: recovered });
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn what_happens_to_a_record_during_a_write_that_fails_is_not_lost() {
+    let plan = Plan::new(&["a"], json!({}));
+    let world = World::new(&plan);
+    let (mut operator, cluster) = (world.operator(&plan), world.cluster("a"));
+    operator.settles_as("a/web=Healthy").await;
+
+    // From here on, only the watch can tell of the record.
+    cluster.set_latency(SECOND);
+    cluster.set_saboteur(|_, key| key.map(|_| ApiError::status(403, "Forbidden", "forbidden")));
+    cluster.set_readiness(|_| false);
+    sleep(SECOND / 2).await;
+    let (record, _) = cluster.find("Secret", "muster.web").unwrap();
+    cluster.edit(&record, &json!({"data": {"format": "Mg=="}}));
+    operator.shows("a/web=Failed:RecordTooNew").await;
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
