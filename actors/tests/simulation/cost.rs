@@ -32,6 +32,7 @@ async fn a_change_of_health_is_one_write_which_the_next_engine_goes_by() {
     let (world, healthy) = (World::new(&plan), "a/web=Healthy");
     let mut operator = world.operator(&plan);
     operator.settles_as(healthy).await;
+    sleep(SECOND).await;
 
     let requests = requests(&world, "a");
     world.cluster("a").set_readiness(|_| false);
@@ -96,13 +97,15 @@ async fn a_gate_never_goes_by_the_answer_to_a_write() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_job_that_will_vanish_is_watched_from_the_start() {
-    for (spec, expected) in [(json!({}), 1), (json!({"ttlSecondsAfterFinished": 0}), 2)] {
+    // A watch begins with a list.
+    for (spec, lists) in [(json!({}), 0), (json!({"ttlSecondsAfterFinished": 0}), 1)] {
         let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": spec});
         let mut plan = Plan::new(&["a"], json!({}));
         let world = World::new(plan.addon("web", json!({"source": {"inline": job.to_string()}})));
         let requests = requests(&world, "a");
         world.once(&plan, |options| options.no_wait = true).await;
-        assert_eq!(watches(requests()), expected);
+        let after: Vec<_> = requests().into_iter().skip_while(|request| request != "write migrate").collect();
+        assert_eq!(after.iter().filter(|request| *request == "list").count(), lists, "{after:?}");
     }
 }
 
@@ -132,7 +135,8 @@ async fn a_large_fleet_reports_a_lone_event_at_once_and_a_stream_in_batches() {
         let began = Instant::now();
         world.cluster("c0").set_readiness(move |_| ready);
         operator.shows(expected).await;
-        assert_eq!(began.elapsed(), Duration::ZERO);
+        // No longer than the write of its record takes.
+        assert!(began.elapsed() <= Duration::from_millis(1));
         sleep(SECOND).await;
     }
 

@@ -214,7 +214,8 @@ fn deleted_clusters_leave_no_connection_and_foreign_objects_take_no_memory() {
     hub.put_addon("app", json!({}), &[&app]);
     let mut command = hub.command(&["run", "--context", &hub.server.name, "--namespace", &hub.home]);
     tunnel.route(&mut command);
-    let operator = Running::start(&mut command);
+    // Otherwise the resident set also counts what the allocator has yet to give back.
+    let operator = Running::start(command.env("MIMALLOC_PURGE_DELAY", "0"));
     hub.plane.comes_to_hold(&app);
     hub.discard("Cluster", "test");
     let come_and_go = |round: usize| {
