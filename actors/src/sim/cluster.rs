@@ -66,6 +66,7 @@ pub struct MemoryCluster {
 struct Faults {
     down: bool,
     latency: Duration,
+    answer_time: Duration,
     discovery_lags: bool,
     saboteur: Option<Saboteur>,
 }
@@ -109,6 +110,11 @@ impl MemoryCluster {
     /// How long each call takes: 1 ms at first.
     pub fn set_latency(&self, latency: Duration) {
         lock(&self.faults).latency = latency;
+    }
+
+    /// How long after a write has taken effect it is answered: at once at first.
+    pub fn set_answer_time(&self, time: Duration) {
+        lock(&self.faults).answer_time = time;
     }
 
     pub fn set_saboteur(&self, saboteur: impl FnMut(&str, Option<&ObjectKey>) -> Option<ApiError> + Send + 'static) {
@@ -241,7 +247,12 @@ impl ClusterApi for MemoryCluster {
 
     async fn write(&self, at: &Address, write: Write<'_>) -> ApiResult<Value> {
         let key = key(at);
-        self.enter("write", Some(&key)).await?.write(&key, write)
+        let answer = self.enter("write", Some(&key)).await?.write(&key, write);
+        let time = lock(&self.faults).answer_time;
+        if !time.is_zero() {
+            sleep(time).await;
+        }
+        answer
     }
 
     async fn delete(&self, at: &Address, precondition: Precondition<'_>) -> ApiResult<()> {

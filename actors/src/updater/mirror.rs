@@ -7,14 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::Value;
-
 use super::{
     catalog::Catalog,
     commons::Commons,
     object::seen::{Seen, Version},
     promises::Promises,
-    record::{Head, Role},
+    record::{Head, Role, news::Echo},
 };
 use crate::model::{AddonName, Failure, FleetName, GroupKind, HostChecks, ObjectKey};
 
@@ -28,8 +26,8 @@ pub struct Mirror {
     pub checks: HostChecks,
     /// `None` is a deleted record, remembered so that a late event cannot bring it back.
     records: BTreeMap<AddonName, (Version, Option<Record>)>,
-    /// For each record that is being written, the latest news of it, and whether that is of its deletion.
-    pub held: BTreeMap<AddonName, Option<(Value, bool)>>,
+    /// One for each record that is being written.
+    pub echoes: BTreeMap<AddonName, Echo>,
     /// Which records list each object.
     owners: HashMap<ObjectKey, Vec<(AddonName, Role)>>,
     /// Objects that running work is about to record.
@@ -161,7 +159,15 @@ impl Mirror {
 
     /// Whether a record at this version would be news.
     pub fn is_newer(&self, addon: &AddonName, version: Version) -> bool {
-        !self.records.contains_key(addon) || self.record_version(addon).precedes(version)
+        let known = self.record_version(addon);
+        !known.is_known() || known.precedes(version)
+    }
+
+    /// Forgets the records that a list at this version did not find, and any older echo of them.
+    pub fn keep_records(&mut self, found: &BTreeSet<AddonName>, version: Version) {
+        let known = self.records().map(|(addon, _)| addon).chain(self.echoes.keys());
+        let missing: Vec<_> = known.filter(|addon| !found.contains(*addon)).cloned().collect();
+        missing.iter().for_each(|addon| self.set_record(addon, version, None));
     }
 
     pub fn set_record(&mut self, addon: &AddonName, version: Version, record: Option<Record>) {
@@ -306,6 +312,14 @@ mod tests {
         let key = ObjectKey::new(GroupKind::new("", "ConfigMap"), "a", "b");
         let seen = Seen::of(&key.kind, &json!({"metadata": {"resourceVersion": version}}));
         (key, Seen { gone, ..seen })
+    }
+
+    #[test]
+    fn a_record_that_was_found_absent_before_any_version_was_known_can_appear() {
+        let (mut mirror, addon) = (Mirror::default(), AddonName::from("web"));
+        mirror.set_record(&addon, Version::default(), None);
+        mirror.set_record(&addon, Version::parse("7"), Some(Err(Failure::permanent("RecordTooNew", ""))));
+        assert!(mirror.has_record(&addon));
     }
 
     #[test]

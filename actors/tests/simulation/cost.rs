@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
-use muster_actors::{model::Health, ports::ApiError};
+use muster_actors::{
+    model::{Health, Report},
+    ports::ApiError,
+    sim::MemoryCluster,
+};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -50,20 +54,40 @@ async fn a_change_of_health_is_one_write_which_the_next_engine_goes_by() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
-async fn what_happens_to_a_record_during_a_write_that_fails_is_not_lost() {
+async fn what_others_do_to_a_record_is_seen_while_a_write_of_it_stalls() {
+    for stall in [MemoryCluster::set_latency, MemoryCluster::set_answer_time] {
+        let plan = Plan::new(&["a"], json!({}));
+        let world = World::new(&plan);
+        let (mut operator, cluster) = (world.operator(&plan), world.cluster("a"));
+        operator.settles_as("a/web=Healthy").await;
+
+        stall(&cluster, 20 * SECOND);
+        cluster.set_readiness(|_| false);
+        sleep(SECOND).await;
+        let (began, (record, _)) = (Instant::now(), cluster.find("Secret", "muster.web").unwrap());
+        cluster.edit(&record, &json!({"data": {"format": "Mg=="}}));
+        operator.shows("a/web=Failed:RecordTooNew").await;
+        assert!(began.elapsed() < SECOND);
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_write_whose_answer_is_lost_is_known_by_its_echo() {
     let plan = Plan::new(&["a"], json!({}));
     let world = World::new(&plan);
     let (mut operator, cluster) = (world.operator(&plan), world.cluster("a"));
-    operator.settles_as("a/web=Healthy").await;
-
-    // From here on, only the watch can tell of the record.
-    cluster.set_latency(SECOND);
-    cluster.set_saboteur(|_, key| key.map(|_| ApiError::status(403, "Forbidden", "forbidden")));
     cluster.set_readiness(|_| false);
-    sleep(SECOND / 2).await;
-    let (record, _) = cluster.find("Secret", "muster.web").unwrap();
-    cluster.edit(&record, &json!({"data": {"format": "Mg=="}}));
-    operator.shows("a/web=Failed:RecordTooNew").await;
+    operator.shows("a/web=Progressing:NotReady").await;
+    sleep(SECOND).await;
+
+    let recovered = now();
+    cluster.set_answer_time(10 * MINUTE);
+    cluster.set_readiness(|_| true);
+    sleep(SECOND).await;
+    // From here on, only the watch can tell of the record.
+    cluster.set_saboteur(|_, key| key.map(|_| ApiError::status(403, "Forbidden", "forbidden")));
+    let health = |report: &Report| target(report, "a/web").record.as_ref().map(|record| record.health.clone());
+    operator.until(|report| health(report) == Some(Health::Healthy { since: recovered })).await;
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]

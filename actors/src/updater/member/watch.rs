@@ -159,11 +159,7 @@ pub async fn list_records(link: &Link) -> Result<String, Failure> {
     let (found, version) = listed.map_err(|error| {
         api::failure("RecordUnavailable", "cannot list muster's records", &error, &Redactor::default())
     })?;
-    let found: std::collections::BTreeSet<_> = found.into_iter().flatten().collect();
-    let mut mirror = link.mirror();
-    let missing: Vec<_> =
-        mirror.records().map(|(addon, _)| addon).filter(|addon| !found.contains(*addon)).cloned().collect();
-    missing.iter().for_each(|addon| mirror.set_record(addon, Version::parse(&version), None));
+    link.mirror().keep_records(&found.into_iter().flatten().collect(), Version::parse(&version));
     Ok(version)
 }
 

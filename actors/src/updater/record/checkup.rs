@@ -57,7 +57,7 @@ pub async fn save(link: &Link, addon: &AddonName, attempt: &str, since: Option<T
     head.note_health(since, link.runtime.now());
     let mut patch = codec::encode_checkup(addon, &Checkup::of(&head));
     patch["metadata"]["resourceVersion"] = version.to_string().into();
-    let _hold = Hold::new(link, addon);
+    let _hold = Hold::new(link, addon, &patch, "health");
     let Some(answer) = store::write(link, Verb::Merge, &patch).await? else { return Ok(false) };
     link.mirror().set_record(addon, Version::of(&answer), Some(Ok(Arc::new(head))));
     Ok(true)

@@ -18,8 +18,8 @@ pub fn take(link: &Link, secret: Value, gone: bool) {
         let mut mirror = link.mirror();
         if !mirror.is_newer(&addon, version) {
             return;
-        } else if let Some(held) = mirror.held.get_mut(&addon) {
-            *held = Some((secret, gone));
+        } else if let Some(echo) = mirror.echoes.get_mut(&addon).filter(|echo| !gone && echo.is(&secret)) {
+            echo.heard = Some(secret);
             return;
         }
     }
@@ -29,27 +29,42 @@ pub fn take(link: &Link, secret: Value, gone: bool) {
     link.mirror().set_record(&addon, version, record.filter(|record| record.is_ok() || !is_foreign));
 }
 
-/// Holds back the news of one record while it is being written.
+/// What the watch will tell of a write that is under way.
+pub struct Echo {
+    key: &'static str,
+    sent: Value,
+    heard: Option<Value>,
+}
+
+impl Echo {
+    fn is(&self, secret: &Value) -> bool {
+        self.heard.is_none() && secret["data"][self.key] == self.sent
+    }
+}
+
+/// Holds back the echo of one write of a record. Other news of it passes, since deletions are decided by it.
 ///
-/// The watch often tells of a write before the answer does, and the answer needs no decoding. Whatever the answer has
-/// not made old by the time that this is dropped is taken then.
+/// The watch often tells of a write before the answer does, and the answer needs no decoding. An echo that no answer has
+/// made old by the time that this is dropped is taken then.
 pub struct Hold<'a> {
     link: &'a Link,
     addon: &'a AddonName,
 }
 
 impl<'a> Hold<'a> {
-    pub fn new(link: &'a Link, addon: &'a AddonName) -> Self {
-        link.mirror().held.entry(addon.clone()).or_default();
+    /// The echo is known by this key of the data that is sent.
+    pub fn new(link: &'a Link, addon: &'a AddonName, secret: &Value, key: &'static str) -> Self {
+        let echo = Echo { key, sent: secret["data"][key].clone(), heard: None };
+        link.mirror().echoes.insert(addon.clone(), echo);
         Self { link, addon }
     }
 }
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        let held = self.link.mirror().held.remove(self.addon);
-        if let Some(Some((secret, gone))) = held {
-            take(self.link, secret, gone);
+        let echo = self.link.mirror().echoes.remove(self.addon);
+        if let Some(secret) = echo.and_then(|echo| echo.heard) {
+            take(self.link, secret, false);
         }
     }
 }

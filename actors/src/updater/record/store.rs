@@ -139,7 +139,7 @@ impl Store {
             }
             None => Verb::Create,
         };
-        let hold = Hold::new(&self.link, &self.addon);
+        let hold = Hold::new(&self.link, &self.addon, &secret, "head");
         let Some(answer) = write(&self.link, verb, &secret).await? else { return Ok(false) };
         self.link.commons().share_entries(&mut self.head);
         let head = Arc::new(self.head.clone());
