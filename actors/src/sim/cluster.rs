@@ -54,7 +54,8 @@ impl Connector for MemoryFleet {
     }
 }
 
-/// Given the verb (`discover`, `get`, `list`, `watch`, `write` or `delete`) and the object, may fail the call.
+/// Given the verb (`discover`, `get`, `list`, `watch`, `write` or `delete`) and the object, may fail the call. A write
+/// whose answer takes time can be failed again, as `answer`, once it has taken effect.
 type Saboteur = Box<dyn FnMut(&str, Option<&ObjectKey>) -> Option<ApiError> + Send>;
 
 pub struct MemoryCluster {
@@ -249,10 +250,12 @@ impl ClusterApi for MemoryCluster {
         let key = key(at);
         let answer = self.enter("write", Some(&key)).await?.write(&key, write);
         let time = lock(&self.faults).answer_time;
-        if !time.is_zero() {
-            sleep(time).await;
+        if time.is_zero() {
+            return answer;
         }
-        answer
+        sleep(time).await;
+        let lost = lock(&self.faults).saboteur.as_mut().and_then(|saboteur| saboteur("answer", Some(&key)));
+        lost.map_or(answer, Err)
     }
 
     async fn delete(&self, at: &Address, precondition: Precondition<'_>) -> ApiResult<()> {

@@ -81,13 +81,16 @@ async fn a_write_whose_answer_is_lost_is_known_by_its_echo() {
     sleep(SECOND).await;
 
     let recovered = now();
-    cluster.set_answer_time(10 * MINUTE);
+    cluster.set_answer_time(10 * SECOND);
     cluster.set_readiness(|_| true);
     sleep(SECOND).await;
     // From here on, only the watch can tell of the record.
     cluster.set_saboteur(|_, key| key.map(|_| ApiError::status(403, "Forbidden", "forbidden")));
-    let health = |report: &Report| target(report, "a/web").record.as_ref().map(|record| record.health.clone());
-    operator.until(|report| health(report) == Some(Health::Healthy { since: recovered })).await;
+    let stored = |report: &Report| {
+        let record = target(report, "a/web").record.as_ref();
+        record.is_some_and(|record| record.health == Health::Healthy { since: recovered } && !record.needs_upkeep)
+    };
+    operator.until(stored).await;
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
