@@ -17,6 +17,7 @@ mod init;
 mod json_logs;
 mod layout;
 mod logs;
+mod memory;
 mod observe;
 mod outcome;
 mod progress;
@@ -54,7 +55,11 @@ pub fn main() -> ExitCode {
 fn start(cli: Cli, terminal: &Terminal) -> Result<Exit, Fatal> {
     logs::install(cli.verbose, cli.log_format, terminal)?;
     allow_many_connections();
-    let runtime = tokio::runtime::Runtime::new().map_err(|error| Fatal::failed(format!("cannot start: {error}")))?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .on_thread_park(memory::give_back)
+        .build()
+        .map_err(|error| Fatal::failed(format!("cannot start: {error}")))?;
     let result = runtime.block_on(async {
         let signals = Signals::listen()?;
         match cli.command {

@@ -1,0 +1,24 @@
+//! Returns freed memory to the operating system.
+//!
+//! The allocator does that only in the course of later allocations, so an operator that falls quiet after an
+//! installation would keep the memory of its busiest moment.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+/// Memory that is given back costs page faults when it is needed again, so a short run gives back none.
+const SPACING: Duration = Duration::from_secs(5);
+
+thread_local! {
+    static LAST: Cell<Instant> = Cell::new(Instant::now());
+}
+
+/// For a thread that has run out of work. Each thread has pages of its own, which no other can release.
+pub fn give_back() {
+    if LAST.get().elapsed() >= SPACING {
+        mimalloc::collect(true);
+        LAST.set(Instant::now());
+    }
+}
