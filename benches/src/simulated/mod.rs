@@ -9,7 +9,10 @@ use anyhow::{Result, ensure};
 use tokio::process::Command;
 
 use self::fleet::Figures;
-use crate::table::Table;
+use crate::{
+    setting,
+    table::{Table, median},
+};
 
 /// `muster-bench --fleet CLUSTERS` measures one fleet, and prints its figures as JSON.
 pub const FLAG: &str = "--fleet";
@@ -27,8 +30,26 @@ async fn in_a_new_process(clusters: usize) -> Result<Figures> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
+/// The median of each time, and the highest of the peaks.
+fn summary(rounds: &[Figures]) -> Figures {
+    let middle = |figure: fn(&Figures) -> f64| median(&rounds.iter().map(figure).collect::<Vec<_>>());
+    Figures {
+        install_cpu_seconds: middle(|round| round.install_cpu_seconds),
+        change_cpu_seconds: middle(|round| round.change_cpu_seconds),
+        event_ms: middle(|round| round.event_ms),
+        event_cpu_ms: middle(|round| round.event_cpu_ms),
+        event_server_ms: middle(|round| round.event_server_ms),
+        peak_mib: rounds.iter().map(|round| round.peak_mib).fold(0.0, f64::max),
+    }
+}
+
 pub async fn measure(table: &mut Table) -> Result<()> {
-    let (small, large) = (in_a_new_process(100).await?, in_a_new_process(1000).await?);
+    let (mut small, mut large) = (Vec::new(), Vec::new());
+    for _ in 0..setting("BENCH_ROUNDS", 3)? {
+        small.push(in_a_new_process(100).await?);
+        large.push(in_a_new_process(1000).await?);
+    }
+    let (small, large) = (summary(&small), summary(&large));
     let Figures { install_cpu_seconds: install, change_cpu_seconds: change, event_ms, event_cpu_ms, peak_mib, .. } =
         large;
     let mut add = |work: &str, measured: String, target, holds| {
