@@ -54,6 +54,10 @@ async fn main() -> Result<ExitCode> {
     Ok(if table.holds() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+fn rounds() -> Result<std::ops::Range<usize>> {
+    Ok(0..setting("BENCH_ROUNDS", 3)?)
+}
+
 /// A count from the environment.
 fn setting(name: &str, default: usize) -> Result<usize> {
     match std::env::var(name).map(|text| text.parse()) {

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     planes::{Api, Planes, Request},
     process::{Process, command, run},
-    setting,
+    rounds,
     table::{Table, median},
     workload::{Form, REFERENCE, Workload, write, write_fleet},
 };
@@ -132,10 +132,6 @@ impl Round {
         samples.count("records written", &requests, |request| request.writes() && request.is_on_a_record());
         Ok(())
     }
-}
-
-fn rounds() -> Result<std::ops::Range<usize>> {
-    Ok(0..setting("BENCH_ROUNDS", 3)?)
 }
 
 fn add_unchanged(table: &mut Table, samples: &Samples, work: &str, peer: &str, times: f64) {

@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use self::fleet::Figures;
 use crate::{
-    setting,
+    rounds,
     table::{Table, median},
 };
 
@@ -31,21 +31,21 @@ async fn in_a_new_process(clusters: usize) -> Result<Figures> {
 }
 
 /// The median of each time, and the highest of the peaks.
-fn summary(rounds: &[Figures]) -> Figures {
-    let middle = |figure: fn(&Figures) -> f64| median(&rounds.iter().map(figure).collect::<Vec<_>>());
+fn summary(runs: &[Figures]) -> Figures {
+    let middle = |figure: fn(&Figures) -> f64| median(&runs.iter().map(figure).collect::<Vec<_>>());
     Figures {
         install_cpu_seconds: middle(|round| round.install_cpu_seconds),
         change_cpu_seconds: middle(|round| round.change_cpu_seconds),
         event_ms: middle(|round| round.event_ms),
         event_cpu_ms: middle(|round| round.event_cpu_ms),
         event_server_ms: middle(|round| round.event_server_ms),
-        peak_mib: rounds.iter().map(|round| round.peak_mib).fold(0.0, f64::max),
+        peak_mib: runs.iter().map(|round| round.peak_mib).fold(0.0, f64::max),
     }
 }
 
 pub async fn measure(table: &mut Table) -> Result<()> {
     let (mut small, mut large) = (Vec::new(), Vec::new());
-    for _ in 0..setting("BENCH_ROUNDS", 3)? {
+    for _ in rounds()? {
         small.push(in_a_new_process(100).await?);
         large.push(in_a_new_process(1000).await?);
     }
