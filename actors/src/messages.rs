@@ -38,7 +38,7 @@ macro_rules! one_way {
 one_way!(
     Validate, Reconcile, Resolve, Resolved, Render, Finalize, Update, Ack, Abort, Track, Observed, Drain, Restarted
 );
-one_way!(Decide, HubNewsChanged, Refresh);
+one_way!(Decide, HubNewsChanged, Refresh, TrackAll);
 one_way!(Recall, ComposeRecipe, ReadRecipe, Recalled);
 one_way!(FlushNotifications);
 one_way!(FindClaims, ClaimsFound);
@@ -123,6 +123,8 @@ pub struct Wanted {
     pub desired: Arc<Desired>,
     /// Every target that is not listed is [`Want::Pending`].
     pub full: bool,
+    /// The Operator has followed a [`TrackAll`].
+    pub tracks_all: bool,
     pub wants: Vec<(Target, Want)>,
     /// `None` if they are as they were.
     pub releases: Option<Arc<CompiledAddons>>,
@@ -533,6 +535,10 @@ pub struct Refresh {
     pub target: Target,
     pub asked: Timestamp,
 }
+
+/// ClusterSelector → Operator. From now on, also observe the clusters that the run's options leave out.
+#[derive(Debug)]
+pub struct TrackAll;
 
 /// Operator → Updater. The clusters to observe. All others are dropped.
 #[derive(Debug)]

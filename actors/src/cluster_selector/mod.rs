@@ -140,6 +140,7 @@ impl Supervised for ClusterSelector {
                 Instruction::AddonsIdle(idle) => self.operator.do_send(idle),
                 Instruction::Recall(recall) => self.operator.do_send(recall),
                 Instruction::Refresh(refresh) => self.operator.do_send(refresh),
+                Instruction::TrackAll(track) => self.operator.do_send(track),
             }
         }
         if let Some(changes) = self.scheduler.take_status_changes(std::mem::take(&mut self.owes_full_status), now) {

@@ -95,7 +95,7 @@ pub struct Stored {
     /// For a Fleet or a Cluster, a digest of its spec without windows, time zone and notifications.
     pub content: Option<Digest>,
     pub created: Timestamp,
-    /// When someone last wrote anything but its status, to the second. `None` if the hub does not say.
+    /// When someone last set a field outside its status, to the second. `None` if the hub does not say.
     pub edited: Option<Timestamp>,
     /// The resource has been deleted, and a finalizer holds it.
     pub deleting: bool,

@@ -128,16 +128,17 @@ impl Options {
         self.addons.is_empty() || self.addons.contains(name)
     }
 
-    /// The clusters to observe: those covered, and those that their gates depend on.
+    /// The clusters to observe: those covered, and those that their gates depend on, or else `all`.
     #[doc(hidden)]
-    pub fn tracked<'a>(&'a self, desired: &'a Desired) -> impl Iterator<Item = &'a Arc<Cluster>> {
+    pub fn tracked<'a>(&'a self, desired: &'a Desired, all: bool) -> impl Iterator<Item = &'a Arc<Cluster>> {
         let fleet = &desired.fleet.spec;
         let admitted = || desired.clusters.values().filter(|cluster| fleet.filter.admits(cluster));
         let gated = self.mode != Mode::Delete && self.converges() && !fleet.stages.is_empty();
         let covered = admitted().filter(|cluster| gated && self.covers_cluster(&cluster.name));
         let last = covered.map(|cluster| fleet.stage_index_of(cluster)).max();
         admitted().filter(move |cluster| {
-            desired.owns(cluster) && (self.covers_cluster(&cluster.name) || Some(fleet.stage_index_of(cluster)) <= last)
+            let is_needed = all || self.covers_cluster(&cluster.name) || Some(fleet.stage_index_of(cluster)) <= last;
+            desired.owns(cluster) && is_needed
         })
     }
 }

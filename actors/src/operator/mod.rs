@@ -44,7 +44,7 @@ use crate::{
     blocking_pool::BlockingPool,
     messages::{
         Ack, AddonsIdle, Cancel, ClaimsFound, ComposeRecipe, Decide, Grant, Observed, Outcome, Recall, Reconcile,
-        Refresh, Resolve, Resolved, Restarted, Update,
+        Refresh, Resolve, Resolved, Restarted, TrackAll, Update,
     },
     model::{Connectivity, Desired, Options},
     role::Role,
@@ -286,6 +286,16 @@ impl Handler<Refresh> for Operator {
 
     fn handle(&mut self, refresh: Refresh, _: &mut Context<Self>) {
         self.peers.refreshes.do_send(refresh);
+    }
+}
+
+impl Handler<TrackAll> for Operator {
+    type Result = ();
+
+    fn handle(&mut self, _: TrackAll, _: &mut Context<Self>) {
+        self.targets.track_all();
+        self.hooks.desired_changed(&mut self.targets);
+        self.resync.updater = true;
     }
 }
 

@@ -159,3 +159,21 @@ async fn a_rotation_is_staged_like_any_change_and_spares_a_later_install() {
     world.decide(&plan, BARE).await;
     assert_eq!(rotations(&*world.apply(&plan).await), [true, false, true]);
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn on_a_hub_an_approval_covers_no_later_edit_that_has_no_time() {
+    let mut plan = Plan::new(&["prod-1", "prod-2"], one_approval());
+    edit(&mut plan, "prod-2", "its own");
+    let (world, hub) = (World::converged(&plan).await, Hub::new("hub", plan.version("web", "v2")));
+    plan.addon("web", json!({"values": {"size": "l"}}));
+    hub.put(&plan);
+    let operator = hub.operator(&world);
+    operator.comes_to("prod-1/web=Held:ApprovalRequired prod-2/web=Held:ApprovalRequired").await;
+    hub.decide(StoredAction::Pause, &[]);
+    hub.decide(StoredAction::Approve(hub.approval()), &[]);
+
+    hub.put(plan.cluster("prod-2", json!({"addons": null})));
+    hub.decide(StoredAction::Resume { take_over: false }, &[]);
+    operator.comes_to("prod-1/web=Healthy prod-2/web=Held:ApprovalRequired").await;
+    assert_eq!(world.runs("prod-2", "web"), "its own");
+}

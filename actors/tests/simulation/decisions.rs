@@ -358,3 +358,33 @@ async fn skipping_the_soak_of_a_removal_skips_none_of_a_revision() {
     let report = world.apply(&plan).await;
     assert_eq!(states(&report), "test/web=Healthy prod-a/web=Waiting:Soaking prod-b/web=Paused:Paused");
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_first_install_in_a_run_for_one_cluster_obeys_what_only_other_clusters_record() {
+    let staged = json!({"stages": [{"name": "test"}, {"name": "prod"}]});
+    let cases = [
+        (Action::Freeze, Action::Thaw, "Held:Frozen"),
+        (Action::Pause, Action::Resume { take_over: false }, "Paused:Paused"),
+    ];
+    for (fleet, (hold, end, state)) in
+        [json!({}), staged].iter().flat_map(|fleet| cases.clone().map(|case| (fleet, case)))
+    {
+        let mut plan = Plan::new(&["test", "prod"], fleet.clone());
+        let world = World::converged(&plan).await;
+        world.once(&plan, |options| options.decide(Decision::for_all(hold)).unwrap()).await;
+        world.cluster("prod").set_latency(SECOND / 2);
+        let mut replaced = plan.clone();
+        replaced.cluster("new", json!({"environment": "test"})).clusters.remove("test");
+        let only_new =
+            async || states(&*world.once(&replaced, |options| options.clusters = ["new".into()].into()).await);
+        assert_eq!((only_new().await, world.writes("new")), (format!("new/web={state}"), 0));
+
+        world
+            .once(plan.cluster("new", json!({"environment": "test"})), |options| {
+                options.decide(Decision::for_all(end)).unwrap()
+            })
+            .await;
+        let writes = world.writes("prod");
+        assert_eq!((only_new().await, world.writes("prod")), ("new/web=Healthy".into(), writes));
+    }
+}

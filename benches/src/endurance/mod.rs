@@ -109,7 +109,10 @@ pub async fn measure(table: &mut Table) -> Result<()> {
     for (name, series) in ["MiB", "descriptors", "threads", "tasks"].into_iter().zip(samples) {
         // In the first sixth, the histories and caches fill.
         let sixth = (series.len() / 6).max(1);
-        let (early, late) = (median(&series[sixth..2 * sixth]), median(&series[series.len() - sixth..]));
+        // Threads for blocking work come and go. A leak would raise their lowest count.
+        let level =
+            |part: &[f64]| if name == "threads" { part.iter().copied().fold(f64::MAX, f64::min) } else { median(part) };
+        let (early, late) = (level(&series[sixth..2 * sixth]), level(&series[series.len() - sixth..]));
         let measured = format!("{early:.0} in the second sixth, {late:.0} in the last");
         table.add(&format!("There, {name}"), measured, "at most 10% more", late <= early * 1.1);
     }

@@ -41,6 +41,9 @@ pub struct Decisions {
     /// A failure on another cluster, for a run that cannot reach that one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<Box<Halt>>,
+    /// Further failures in the same stage, each of which halts by itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub further_halts: Vec<Halt>,
     /// When the add-on was removed from here, for as long as a later stage waits for that to soak.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub removed_at: Option<Timestamp>,
@@ -80,8 +83,13 @@ pub enum Shown {
 impl Decisions {
     /// Whether it holds nothing but what muster has noted about a rollout.
     pub fn are_only_notes(&self) -> bool {
-        let (halt, trail) = (self.halt.clone(), self.trail.clone());
-        *self == Self { reported: self.reported, shown: self.shown, halt, trail, ..Self::default() }
+        let Self { reported, shown, halt, further_halts, trail, .. } = self.clone();
+        *self == Self { reported, shown, halt, further_halts, trail, ..Self::default() }
+    }
+
+    /// The failures on other clusters that were copied here.
+    pub fn halts(&self) -> impl Iterator<Item = &Halt> {
+        self.halt.as_deref().into_iter().chain(&self.further_halts)
     }
 }
 
@@ -91,16 +99,6 @@ pub struct Halt {
     /// What failed there.
     #[serde(rename = "stamp")]
     pub digests: InputDigests,
-    /// Further failures in the same stage, each of which halts by itself.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub others: Vec<Halt>,
-}
-
-impl Halt {
-    /// This failure and the others.
-    pub fn each(&self) -> impl Iterator<Item = &Self> {
-        std::iter::once(self).chain(&self.others)
-    }
 }
 
 /// Who decided something, when and why.

@@ -93,8 +93,17 @@ fn covers_cluster(view: &TargetView<'_>, approval: &Approved<'_>, by: OutdatedBy
         return true;
     }
     // Something has been edited since. An approved revision still goes to the Clusters that have not been.
+    by == OutdatedBy::Revision && !may_be_edited_since(view, approval)
+}
+
+fn may_be_edited_since(view: &TargetView<'_>, approval: &Approved<'_>) -> bool {
     let edited = view.cluster_on_hub().and_then(|cluster| cluster.edited);
-    by == OutdatedBy::Revision && edited.is_none_or(|edited| edited.as_second() < approval.at.as_second())
+    if edited.is_some_and(|edited| edited.as_second() >= approval.at.as_second()) {
+        return true;
+    }
+    // The hub notes no time for a write that only removes fields, so an edit that is still to come may be of any age.
+    let is_same_layout = matches!(approval.basis, Basis::Resources { layout, .. } if view.hub.layout.is(layout));
+    !is_same_layout && view.current().map(|current| current.digests.own) != view.wanted().map(|wanted| wanted.own)
 }
 
 /// What waits on the target for an approval, if no revision names it.

@@ -90,6 +90,7 @@ impl List {
         };
         let wants = self.entries.iter().map(want).collect();
         self.scheduler.on_wanted(Wanted {
+            tracks_all: false,
             desired: self.desired.clone(),
             full: false,
             wants,
@@ -211,7 +212,7 @@ impl List {
                 self.refreshed = self.refreshed.max(Some(asked));
                 self.observe(&target.cluster);
             }
-            Instruction::AddonsIdle(_) | Instruction::Recall(_) => {}
+            Instruction::AddonsIdle(_) | Instruction::Recall(_) | Instruction::TrackAll(_) => {}
         }
     }
 

@@ -36,7 +36,7 @@ impl Scheduler {
         };
         self.fleet.rollouts.entry(addon.clone()).or_default().checkpoints.holders.insert(holder.clone());
         // The copy of a failure counts only until the failed cluster itself has been read.
-        for Halt { cluster: name, digests, .. } in decisions.halt.iter().flat_map(|halt| halt.each()) {
+        for Halt { cluster: name, digests } in decisions.halts() {
             if let Some(cluster) = self.fleet.clusters.get_mut(name)
                 && !cluster.is_read
                 && !cluster.is_remote()
@@ -69,10 +69,11 @@ impl Scheduler {
         let failure = |cluster: &ClusterName| {
             let target = Target::new(cluster, addon);
             let view = self.fleet.view(&target, now).filter(|view| view.cluster.is_covered())?;
-            Some(Halt { cluster: cluster.clone(), digests: failures::last_failure(&view)?.clone(), others: Vec::new() })
+            Some(Halt { cluster: cluster.clone(), digests: failures::last_failure(&view)?.clone() })
         };
-        let failures = summary.with(GateFlag::Halts).iter().filter_map(failure);
-        Some((index, failures.take(MOST_COPIED_FAILURES).collect()))
+        let failures: Vec<_> =
+            summary.with(GateFlag::Halts).iter().filter_map(failure).take(MOST_COPIED_FAILURES).collect();
+        (!failures.is_empty()).then_some((index, failures))
     }
 
     /// The cluster that was the last of its stage to lose the add-on holds the time, while that stage soaks.
@@ -112,11 +113,11 @@ impl Scheduler {
         if !is_idle || !view.options.converges() {
             return;
         }
-        let halt = halt_for(view, checkpoints);
+        let mut halts = halts_for(view, checkpoints);
         let removal = removal_for(view, checkpoints);
         let reported = newly_reported(context, evaluation);
         let shown = shown(view, evaluation);
-        let is_concerned = halt.is_some()
+        let is_concerned = !halts.is_empty()
             || removal.is_some()
             || reported.is_some()
             || shown != view.recorded_decisions().and_then(|decisions| decisions.shown)
@@ -136,10 +137,13 @@ impl Scheduler {
             // Empty decisions delete the record, which would otherwise have gone with the add-on.
             Decisions::default()
         } else {
+            if halts.is_empty() && recorded.halts().any(|halt| self.still_halts(view.name, halt)) {
+                halts.extend(recorded.halts().cloned());
+            }
+            let mut halts = halts.into_iter();
             Decisions {
-                halt: halt.or_else(|| {
-                    recorded.halt.clone().filter(|halt| halt.each().any(|it| self.still_halts(view.name, it)))
-                }),
+                halt: halts.next().map(Box::new),
+                further_halts: halts.collect(),
                 removed_at: needed_until.and(removed_at),
                 reported: reported.or(recorded.reported),
                 shown,
@@ -178,21 +182,16 @@ impl Scheduler {
 }
 
 /// Each cluster that only the halt holds back gets a copy, since its own record is always read before it is updated.
-fn halt_for(view: &TargetView<'_>, checkpoints: &Checkpoints) -> Option<Box<Halt>> {
-    let (failed_stage, failures) = checkpoints.halt.as_ref()?;
-    if !view.state.gate_input.has(GateFlag::Outdated) {
-        return None;
-    }
+fn halts_for(view: &TargetView<'_>, checkpoints: &Checkpoints) -> Vec<Halt> {
+    let Some((failed_stage, failures)) = &checkpoints.halt else { return Vec::new() };
     // Without `maxUnreachable`, a cluster that does not answer closes the later stages anyway.
     let is_excusable =
         view.desired.fleet.spec.stages.get(*failed_stage).is_some_and(|stage| stage.max_unreachable.is_some());
     let is_behind_it = view.cluster.stage == *failed_stage || (view.cluster.stage > *failed_stage && is_excusable);
-    if !is_behind_it {
-        return None;
+    if !is_behind_it || !view.state.gate_input.has(GateFlag::Outdated) {
+        return Vec::new();
     }
-    let mut elsewhere = failures.iter().filter(|failure| failure.cluster != *view.cluster.name()).cloned();
-    let first = elsewhere.next()?;
-    Some(Box::new(Halt { others: elsewhere.collect(), ..first }))
+    failures.iter().filter(|failure| failure.cluster != *view.cluster.name()).cloned().collect()
 }
 
 /// The time of a removal that this target is to hold.

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Instruction, Scheduler};
+use super::{Instruction, Scheduler, Tracking};
 use crate::{
     api::{AddonName, ClusterName},
     cluster_selector::{
@@ -17,8 +17,9 @@ use crate::{
 };
 
 impl Scheduler {
-    pub fn on_wanted(&mut self, Wanted { desired, full, wants, releases, outages, fetched, converges }: Wanted) {
-        if !Arc::ptr_eq(&desired, &self.fleet.desired) {
+    pub fn on_wanted(&mut self, wanted: Wanted) {
+        let Wanted { desired, full, tracks_all, wants, releases, outages, fetched, converges } = wanted;
+        if self.set_tracking(tracks_all, full) || !Arc::ptr_eq(&desired, &self.fleet.desired) {
             self.set_desired(desired);
         }
         if let Some(compiled) = releases {
@@ -97,7 +98,8 @@ impl Scheduler {
     fn update_clusters(&mut self, old: &Desired, desired: &Desired, fleet_changed: bool) {
         let options = self.fleet.options.clone();
         let is_remote = |cluster: &&Arc<Cluster>| !desired.owns(cluster) && desired.fleet.spec.filter.admits(cluster);
-        let tracked = options.tracked(desired).chain(desired.clusters.values().filter(is_remote));
+        let tracked = options.tracked(desired, self.tracking == Tracking::All);
+        let tracked = tracked.chain(desired.clusters.values().filter(is_remote));
         let tracked: BTreeMap<_, _> = tracked.map(|cluster| (&cluster.name, cluster)).collect();
         // What was seen through another connection, as another fleet or by another shard says nothing now.
         let stays = |known: &ClusterState| {

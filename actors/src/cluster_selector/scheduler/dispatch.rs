@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Instruction, Scheduler, queue::Lane};
+use super::{Instruction, Scheduler, Tracking, queue::Lane};
 use crate::{
     cluster_selector::{
         gates::{slots, windows},
@@ -35,6 +35,10 @@ impl Scheduler {
             let has_room = self.writing.len() < self.fleet.desired.fleet.spec.concurrent_updates.get();
             let next = self.queue.pop_next(self.writing.keys(), has_room, |lane| has_free_slot(&self.fleet, lane));
             let Some((target, task)) = next else { break };
+            if self.asks_for_other_records(&target, &task, now) {
+                self.dirty.evaluations.insert(target);
+                break;
+            }
             if !self.has_missed_window(&target, &task, now) && self.confirm_by_fresh_read(&target, &task, now) {
                 self.grant(&target, task, now);
             } else {
@@ -138,7 +142,7 @@ impl Scheduler {
         let has_waited = self.grace.is_none_or(|grace| now >= grace);
         let mut clusters = self.fleet.clusters.values();
         let is_observed = has_waited || clusters.all(|cluster| cluster.connectivity.is_some() || cluster.is_remote());
-        is_observed && !self.awaits_sources() && !self.awaits_other_shards()
+        is_observed && self.tracking != Tracking::AskedForAll && !self.awaits_sources() && !self.awaits_other_shards()
     }
 
     pub(super) fn awaits_sources(&self) -> bool {

@@ -30,11 +30,14 @@ use std::{
 
 use jiff::Timestamp;
 
-use self::{forecasts::SharedForecasts, pending_decisions::PendingDecision, queue::Queue, status_changes::Unreported};
+use self::{
+    forecasts::SharedForecasts, pending_decisions::PendingDecision, queue::Queue, restrictions::Tracking,
+    status_changes::Unreported,
+};
 use super::state::FleetState;
 use crate::{
     api::{AddonName, ClusterName},
-    messages::{AddonsIdle, Cancel, Execution, Grant, Recall, Refresh},
+    messages::{AddonsIdle, Cancel, Execution, Grant, Recall, Refresh, TrackAll},
     model::{Generation, Options, Target},
 };
 
@@ -49,6 +52,7 @@ pub enum Instruction {
     AddonsIdle(AddonsIdle),
     Recall(Recall),
     Refresh(Refresh),
+    TrackAll(TrackAll),
 }
 
 pub struct Scheduler {
@@ -68,6 +72,7 @@ pub struct Scheduler {
     last_ticket: Generation,
     /// Nothing is granted before this time, unless all clusters have answered. `None` once granting has begun.
     grace: Option<Timestamp>,
+    tracking: Tracking,
     /// The wrong input that stops a single run: the first message about each resource.
     errors: BTreeMap<String, String>,
     /// How many targets have a `busy` status.
@@ -118,6 +123,7 @@ impl Scheduler {
             writing: BTreeMap::new(),
             last_ticket: Generation { incarnation, n: 0 },
             grace: Some(now + GRACE),
+            tracking: Tracking::AsNarrowed,
             errors: BTreeMap::new(),
             busy: 0,
             composing: 0,

@@ -103,7 +103,7 @@ impl LifecycleHooks {
         let mut observations = mem::take(&mut self.observations);
         self.unsent.extend(runners.keys().cloned());
 
-        for cluster in self.options.clone().tracked(&desired) {
+        for cluster in &targets.clusters().cloned().collect::<Vec<_>>() {
             let name = &cluster.name;
             let is_same_server = old.fleet.name == desired.fleet.name
                 && old.clusters.get(name).is_some_and(|old| old.spec.connection == cluster.spec.connection);

@@ -36,6 +36,8 @@ pub(super) struct DesiredTargets {
     reading_capabilities: BTreeMap<AddonName, bool>,
     outages: Arc<SourceOutages>,
     clusters: BTreeMap<ClusterName, ClusterTargets>,
+    /// See [`TrackAll`](crate::messages::TrackAll).
+    tracks_all: bool,
     to_compose: BTreeMap<AddonName, BTreeSet<ClusterName>>,
     /// Targets whose [`Want`] changed since the last [`Wanted`].
     unsent: BTreeSet<Target>,
@@ -68,6 +70,7 @@ impl DesiredTargets {
             reading_capabilities: BTreeMap::new(),
             outages: Arc::default(),
             clusters: BTreeMap::new(),
+            tracks_all: false,
             to_compose: BTreeMap::new(),
             unsent: BTreeSet::new(),
             desired_unsent: false,
@@ -131,9 +134,17 @@ impl DesiredTargets {
         for name in changed_addons(&old, &desired) {
             self.forget_compiled(name);
         }
+        self.set_clusters();
+    }
 
+    pub fn track_all(&mut self) {
+        (self.tracks_all, self.desired_unsent) = (true, true);
+        self.set_clusters();
+    }
+
+    fn set_clusters(&mut self) {
         let mut earlier = mem::take(&mut self.clusters);
-        for cluster in self.options.clone().tracked(&desired) {
+        for cluster in self.options.clone().tracked(&self.desired.clone(), self.tracks_all) {
             self.set_cluster(cluster.clone(), earlier.remove(&cluster.name));
         }
     }
@@ -295,6 +306,7 @@ impl DesiredTargets {
         Some(Wanted {
             desired: self.desired.clone(),
             full,
+            tracks_all: self.tracks_all,
             wants: listed.into_iter().map(with_want).collect(),
             releases: send_compiled.then(|| Arc::new(self.compiled_addons())),
             outages: self.outages.clone(),
