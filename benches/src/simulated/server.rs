@@ -127,7 +127,7 @@ fn parse(bytes: &[u8]) -> Value {
 }
 
 impl Server {
-    /// Does the part of a controller that finds a Deployment's Pods lost, or back.
+    /// Does the part of a controller that finds a Pod too many in a Deployment, or sees it gone.
     pub fn set_ready(&self, namespace: &str, name: &str, ready: bool) {
         self.storage.serve(|| {
             let mut state = self.state();
@@ -212,8 +212,8 @@ impl Server {
 }
 
 fn status(ready: bool) -> Value {
-    json!({"observedGeneration": 1, "replicas": 0, "conditions": [
-        {"type": "Available", "status": if ready { "True" } else { "False" }},
+    json!({"observedGeneration": 1, "replicas": u8::from(!ready), "conditions": [
+        {"type": "Available", "status": "True"},
         {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"}]})
 }
 
