@@ -5,8 +5,11 @@
 
 use std::{
     cell::Cell,
+    ffi::c_long,
     time::{Duration, Instant},
 };
+
+use mimalloc::sys::mi_option_purge_delay;
 
 /// Memory that is given back costs page faults when it is needed again, so a short run gives back none.
 const SPACING: Duration = Duration::from_secs(5);
@@ -27,7 +30,8 @@ pub fn give_back() {
     }
 }
 
-/// For a command that makes and frees tens of megabytes many times a second. The allocator would keep them for a second.
-pub fn give_back_at_once() {
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+/// Shortens the second for which the allocator keeps freed pages, which adds up to a fifth to the peak of a busy run.
+/// No delay at all costs a third more CPU, and pays only where tens of megabytes are freed many times a second.
+pub fn keep_freed_pages_for(milliseconds: c_long) {
+    mimalloc::option_set(mi_option_purge_delay, mimalloc::option_get(mi_option_purge_delay).min(milliseconds));
 }

@@ -58,6 +58,7 @@ pub fn main() -> ExitCode {
 fn start(cli: Cli, terminal: &Terminal) -> Result<Exit> {
     logs::install(cli.verbose, cli.log_format, terminal)?;
     allow_many_connections();
+    memory::keep_freed_pages_for(10);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .on_thread_park(memory::give_back)

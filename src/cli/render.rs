@@ -37,7 +37,7 @@ pub struct Render {
 
 /// Unless it is asked to, it prints nothing if a target fails, so that a pipe never gets part of the fleet.
 pub async fn render(args: Render, terminal: &Terminal, mut signals: Signals) -> Result<Exit> {
-    memory::give_back_at_once();
+    memory::keep_freed_pages_for(0);
     let files = args.input.files().stub_secrets(args.stub_secrets);
     let resources = signals.blocking(move || files.load()).await??;
     let mut config = RenderConfig::default();

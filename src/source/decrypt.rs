@@ -15,10 +15,9 @@ use muster_actors::{
     soundness::Placeholder,
 };
 
-use super::failure::{invalid_manifest, invalid_source};
-use crate::{
-    sops::Sops,
-    tools::{Tools, blocking},
+use super::{
+    RealSources,
+    failure::{invalid_manifest, invalid_source},
 };
 
 /// Checks an archive before it is unpacked.
@@ -42,13 +41,14 @@ pub(super) fn require_plain_manifests(snapshot: &Snapshot, manifests: &BTreeSet<
 }
 
 /// Puts the plain text in the place of each SOPS file that `part` uses.
-pub(super) async fn snapshot(sops: &Sops, tools: &Tools, part: &Part, snapshot: Snapshot) -> Snapshot {
-    let wanted = part.clone();
-    let (mut snapshot, files, values_files) = blocking(move || {
-        let (files, values_files) = (rendered_files(&snapshot), values_files(&snapshot, &wanted));
-        (snapshot, files, values_files)
-    })
-    .await;
+pub(super) async fn snapshot(sources: &RealSources, part: &Part, snapshot: Snapshot) -> Snapshot {
+    let (RealSources { sops, tools, loader, .. }, wanted) = (sources, part.clone());
+    let (mut snapshot, files, values_files) = loader
+        .compute(move || {
+            let (files, values_files) = (rendered_files(&snapshot), values_files(&snapshot, &wanted));
+            (snapshot, files, values_files)
+        })
+        .await;
     let is_manifests = snapshot.format == Format::Manifests;
     let open = async |path: String, file: SopsFile, is_values: bool| {
         let plain = match part.keys {

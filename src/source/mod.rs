@@ -114,7 +114,7 @@ impl Sources for RealSources {
         }
         let decrypt = |(LoadedPart { snapshot, fingerprint }, part)| async move {
             let snapshot = match snapshot {
-                Ok(snapshot) => Ok(decrypt::snapshot(&self.sops, &self.tools, part, snapshot).await),
+                Ok(snapshot) => Ok(decrypt::snapshot(self, part, snapshot).await),
                 failed => failed,
             };
             LoadedPart { snapshot, fingerprint }

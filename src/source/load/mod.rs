@@ -34,7 +34,6 @@ use super::{
     fetch::{Dependencies, Fetched, Fetcher},
     tree::{Budget, FileTree, Folder, Reader, fingerprint, join},
 };
-use crate::tools::blocking;
 
 const MAX_CONCURRENT_READS: usize = 4;
 const MAX_CONCURRENT_DEPENDENCIES: usize = 8;
@@ -58,16 +57,21 @@ impl Default for Loader {
 impl Loader {
     /// Gives one result for each part, in order. `fetcher` fetches their dependencies.
     pub async fn load(&self, fetcher: &Fetcher, source: &Fetched, parts: &[Part]) -> Vec<LoadedPart> {
-        Load { readers: &self.readers, fetcher, depth: 0, budget: None, dependencies: source.dependencies }
+        Load { loader: self, fetcher, depth: 0, budget: None, dependencies: source.dependencies }
             .parts(source, parts)
             .await
+    }
+
+    /// Runs the blocking work on one part. A fleet has thousands, which would otherwise start a thread each.
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.readers.compute(&Runtime::new(Handle::current()), work).await
     }
 }
 
 /// The loading of one source.
 #[derive(Clone, Copy)]
 struct Load<'a> {
-    readers: &'a BlockingPool,
+    loader: &'a Loader,
     fetcher: &'a Fetcher,
     /// How many remote bases led to this source.
     depth: usize,
@@ -98,7 +102,7 @@ impl<'a> Load<'a> {
     async fn part_of_folder(self, folder: &Folder, part: &Part, place: String) -> LoadedPart {
         let (folder, part, budget) = (folder.clone(), part.clone(), self.budget.cloned());
         let read = move || read_until_stable(&folder, &part, &place, budget.as_ref());
-        let (draft, budget, fingerprint) = self.readers.compute(&Runtime::new(Handle::current()), read).await;
+        let (draft, budget, fingerprint) = self.loader.compute(read).await;
         let snapshot = match draft {
             Ok(draft) => self.complete(draft, budget).await,
             Err(failure) => Err(failure),
@@ -111,7 +115,7 @@ impl<'a> Load<'a> {
         let (archive, budget) = (archive.clone(), Budget::default());
         let spent = budget.clone();
         let read = move || chart::read_packaged(place, &archive, &spent);
-        let load = async { self.complete(blocking(read).await?, budget).await };
+        let load = async { self.complete(self.loader.compute(read).await?, budget).await };
         let chart = match load.await {
             Ok(chart) => chart,
             Err(failure) => return LoadedPart::all_failed(parts, &failure),
@@ -145,15 +149,18 @@ impl<'a> Load<'a> {
             }
             match snapshot.format {
                 Format::Kustomization => {
-                    blocking(move || {
-                        decrypt::require_plain_manifests(&snapshot, &manifests)?;
-                        kustomization::check_manifests(&snapshot, &manifests)?;
-                        Ok(snapshot)
-                    })
-                    .await
+                    self.loader
+                        .compute(move || {
+                            decrypt::require_plain_manifests(&snapshot, &manifests)?;
+                            kustomization::check_manifests(&snapshot, &manifests)?;
+                            Ok(snapshot)
+                        })
+                        .await
                 }
                 Format::Chart if self.fetcher.is_confined() => {
-                    blocking(move || values_schema::refuse_file_references(&snapshot).map(|()| snapshot)).await
+                    self.loader
+                        .compute(move || values_schema::refuse_file_references(&snapshot).map(|()| snapshot))
+                        .await
                 }
                 Format::Chart | Format::Manifests => Ok(snapshot),
             }

@@ -70,7 +70,7 @@ pub async fn write_object<W: ObjectWriter>(
         match refusal {
             Refusal::Outdated => {}
             Refusal::StaleDefaults(patch) if exists && !has_cleared => {
-                writer.clear_stale_defaults(patch, &error).await?;
+                Box::pin(writer.clear_stale_defaults(patch, &error)).await?;
                 has_cleared = true;
             }
             Refusal::Immutable | Refusal::StaleDefaults(_) | Refusal::Invalid if exists && write.policy.recreate => {

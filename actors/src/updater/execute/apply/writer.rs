@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::sync::SemaphorePermit;
 
 use super::established::await_established;
 use crate::{
@@ -76,35 +77,9 @@ struct RealWriter<'a> {
 }
 
 impl RealWriter<'_> {
-    /// Empties what the apply had to leave filled. The next round applies the object as it is stated.
-    async fn empty(&mut self, applied: &Value) -> Result<Round<Written>, Stop> {
-        let item = &self.write.item;
-        let mut patch = leftovers::emptying_patch(&item.key.kind, &item.stated, applied);
-        patch["metadata"]["resourceVersion"] = applied["metadata"]["resourceVersion"].clone();
-        self.fitted.must_empty = false;
-        self.was_patched = true;
-        match patch_object(self.ctx, item, &patch).await {
-            Err(error) if !error.is_conflict() => Err(self.ctx.failure(Reason::ApplyFailed, &item.key, &error)),
-            _ => Ok(Round::Again),
-        }
-    }
-}
-
-impl ObjectWriter for RealWriter<'_> {
-    type Output = Written;
-    const ACTIVITY: &'static str = "applied";
-
-    async fn send(&mut self, round: usize) -> Result<Round<Written>, Stop> {
+    async fn send_with(&mut self, permit: Option<SemaphorePermit<'_>>, round: usize) -> Result<Round<Written>, Stop> {
         let Self { ctx, write, .. } = *self;
         let item = &write.item;
-        // A repair does not queue behind updates, which may be waiting for the very webhook that it mends.
-        let is_repair = write.entry.as_ref().is_some_and(|entry| entry.is_applied(item.content));
-        let permit = if is_repair { None } else { Some(ctx.connection.body_permits.acquire().await) };
-        // A later round may follow a deletion, and must finish.
-        if round == 0 {
-            ctx.check_stop()?;
-        }
-
         let mut body = body_to_apply(ctx, write);
         let mut live = None;
         if round > 0 || (self.uid.is_some() && shares_fields(write)) {
@@ -135,6 +110,38 @@ impl ObjectWriter for RealWriter<'_> {
             Ok(answer) => Ok(Round::Done(after_apply(ctx, write, answer, std::mem::take(&mut self.fitted)).await?)),
             Err(error) => Ok(Round::Refused { error, body, exists }),
         }
+    }
+
+    /// Empties what the apply had to leave filled. The next round applies the object as it is stated.
+    async fn empty(&mut self, applied: &Value) -> Result<Round<Written>, Stop> {
+        let item = &self.write.item;
+        let mut patch = leftovers::emptying_patch(&item.key.kind, &item.stated, applied);
+        patch["metadata"]["resourceVersion"] = applied["metadata"]["resourceVersion"].clone();
+        self.fitted.must_empty = false;
+        self.was_patched = true;
+        match patch_object(self.ctx, item, &patch).await {
+            Err(error) if !error.is_conflict() => Err(self.ctx.failure(Reason::ApplyFailed, &item.key, &error)),
+            _ => Ok(Round::Again),
+        }
+    }
+}
+
+impl ObjectWriter for RealWriter<'_> {
+    type Output = Written;
+    const ACTIVITY: &'static str = "applied";
+
+    async fn send(&mut self, round: usize) -> Result<Round<Written>, Stop> {
+        let Self { ctx, write, .. } = *self;
+        let item = &write.item;
+        // A repair does not queue behind updates, which may be waiting for the very webhook that it mends.
+        let is_repair = write.entry.as_ref().is_some_and(|entry| entry.is_applied(item.content));
+        let permit = if is_repair { None } else { ctx.connection.body_permits.acquire().await.ok() };
+        // A later round may follow a deletion, and must finish.
+        if round == 0 {
+            ctx.check_stop()?;
+        }
+        // Thousands of writes may wait for a permit, so what follows takes no room in them.
+        Box::pin(self.send_with(permit, round)).await
     }
 
     async fn clear_stale_defaults(&mut self, mut patch: Value, error: &ApiError) -> Result<(), Stop> {
