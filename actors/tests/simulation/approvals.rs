@@ -108,6 +108,24 @@ async fn an_edit_does_not_ride_on_the_approval_of_a_revision() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn a_revision_is_not_approved_together_with_an_edit_that_no_run_has_reported() {
+    let mut plan = Plan::new(&["prod-1", "prod-2"], one_approval());
+    let world = World::converged(&plan).await;
+    world.apply(plan.version("web", "v2")).await;
+    // The first edit follows a run that reported none, and the second a run that reported another.
+    for version in ["first", "second"] {
+        edit(&mut plan, "prod-2", version);
+        for report in [world.decide(&plan, BARE).await, world.approve(&plan, false).await] {
+            assert_eq!(target(&report, "prod-2/web").reason, "NotReported");
+        }
+        assert_eq!(states(&*world.apply(&plan).await), "prod-1/web=Healthy prod-2/web=Held:ApprovalRequired");
+    }
+    world.decide(&plan, BARE).await;
+    world.apply(&plan).await;
+    assert_eq!(world.runs("prod-2", "web"), "second");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn a_cluster_that_missed_an_approval_needs_its_own_unless_it_is_new() {
     let mut plan = Plan::new(&["prod-1", "prod-2"], one_approval());
     let world = World::converged(&plan).await;

@@ -75,7 +75,8 @@ pub struct TrailEntry {
 /// A change that a run has reported as waiting for an approval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shown {
-    /// An edit of the Cluster or a hot fix, by the inputs that it gives.
+    /// An edit of the Cluster or a hot fix, by the inputs that it gives. Where it gives none because no hot fix can be
+    /// made, this is [`InputDigests::own`].
     Inputs(Digest),
     Removal,
 }

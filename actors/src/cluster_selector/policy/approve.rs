@@ -68,6 +68,18 @@ pub(super) fn doubt(
     None
 }
 
+/// What comes of approving a revision instead, if it would bring along an edit that no run has reported.
+pub(super) fn doubt_of_edit(view: &TargetView<'_>) -> Option<Evaluation> {
+    let edit = match hotfix::edit_beside_revision(view) {
+        Ok(edit) => edit?,
+        Err(source) => return Some(Evaluation::recalling(source)),
+    };
+    let message = "this revision would arrive together with an edit of the Cluster, or with new secret values, that no \
+                   run has reported as waiting. Run `muster apply`, which shows that and holds it, and approve it then";
+    let is_seen = view.recorded_decisions().is_some_and(|decisions| decisions.shown == Some(edit));
+    (!is_seen).then(|| Status::failed(Reason::NotReported, message).into())
+}
+
 /// The approval of what waits on the target. `None` if nothing does.
 pub(super) fn approval(
     view: &TargetView<'_>,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::{PolicyContext, health};
 use crate::{
-    api::{Applied, InputDigests, Phase, Reason},
+    api::{Applied, InputDigests, Phase, Reason, Shown},
     cluster_selector::{
         evaluation::{Evaluation, Start, Urgency},
         gates::{self, Closed, GateContext, GateState, GatedChange, approval, slots},
@@ -43,6 +43,23 @@ pub(super) fn find<'a>(view: &TargetView<'a>, wanted: &InputDigests) -> Hotfix<'
         Hotfix::Ready(inputs) if inputs.digests.inputs == current.digests.inputs && !is_unfinished => Hotfix::Needless,
         hotfix => hotfix,
     }
+}
+
+/// The edit of the Cluster, or the new secret values, that would arrive together with a revision which needs an
+/// approval. The error is the recipe that must be read first.
+pub fn edit_beside_revision(view: &TargetView<'_>) -> Result<Option<Shown>, RecipeSource> {
+    let SyncState::Outdated(wanted, OutdatedBy::Revision) = view.sync_state() else { return Ok(None) };
+    if !approval::is_needed(view) {
+        return Ok(None);
+    }
+    let name = match find(view, wanted) {
+        Hotfix::Needless | Hotfix::WholeRevision => None,
+        Hotfix::Pending(source) => return Err(source),
+        // For an older record it is not known that anything was edited.
+        Hotfix::Unavailable(..) => view.current().and_then(|current| current.digests.own).and(wanted.own),
+        Hotfix::Ready(inputs) => Some(inputs.digests.inputs),
+    };
+    Ok(name.map(Shown::Inputs))
 }
 
 /// Today's Cluster and secrets on the revision of a render in the record.

@@ -11,7 +11,7 @@ mod bootstrap;
 mod change;
 mod converge;
 mod health;
-mod hotfix;
+pub mod hotfix;
 mod left_alone;
 pub mod ownership;
 mod release;

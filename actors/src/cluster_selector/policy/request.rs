@@ -46,10 +46,13 @@ pub fn evaluate(context: &PolicyContext<'_>, sync: &SyncState<'_>, request: &Req
     {
         return doubt;
     }
-    if let Some(Action::Approve { revision, stage, hotfix: false, .. }) = action
-        && let Some(doubt) = approve::doubt(context, sync, revision.as_deref(), stage.as_deref())
-    {
-        return doubt.into();
+    if let Some(Action::Approve { revision, stage, hotfix: false, .. }) = action {
+        if let Some(doubt) = approve::doubt(context, sync, revision.as_deref(), stage.as_deref()) {
+            return doubt.into();
+        }
+        if let Some(doubt) = approve::doubt_of_edit(view) {
+            return doubt;
+        }
     }
 
     if let Request::Decide { action: Action::Release { to_helm }, reason } = request {

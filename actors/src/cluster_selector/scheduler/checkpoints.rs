@@ -12,7 +12,7 @@ use crate::{
     cluster_selector::{
         evaluation::{Evaluation, Start, Urgency},
         gates::{GateState, approval, deselection},
-        policy::{PolicyContext, ownership},
+        policy::{PolicyContext, hotfix, ownership},
         state::{Checkpoints, GateFlag},
         summarize::failures,
         view::{OutdatedBy, SyncState, TargetIntent, TargetView},
@@ -224,7 +224,7 @@ fn shown(view: &TargetView<'_>, evaluation: &Evaluation) -> Option<Shown> {
     let waits = evaluation.status.as_ref().is_some_and(|status| matches!(status.state, State::Held | State::Waiting));
     if waits
         && view.desired.hub.is_none()
-        && let Some(change) = approval::unnamed_change(view)
+        && let Some(change) = approval::unnamed_change(view).or_else(|| hotfix::edit_beside_revision(view).ok()?)
     {
         return Some(change);
     }
