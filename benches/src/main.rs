@@ -5,6 +5,8 @@ mod endurance;
 mod helm_counter;
 mod hub;
 mod link;
+#[path = "../../src/cli/memory.rs"]
+mod memory;
 mod nodes;
 mod once;
 mod planes;
@@ -22,7 +24,7 @@ use anyhow::{Result, bail};
 
 use self::table::Table;
 
-/// As in the binary, since the simulated fleets run in this process.
+/// The simulated fleets run in this process, so it has the allocator and the `memory` module of the binary.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -30,14 +32,18 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const GROUPS: [&str; 11] =
     ["real", "review", "real-fleet", "plain", "charts", "many", "link", "drift", "rest", "hub", "simulated"];
 
-#[tokio::main]
-async fn main() -> Result<ExitCode> {
-    let mut groups: Vec<_> = std::env::args().skip(1).collect();
-    if let [flag, clusters] = &groups[..]
-        && flag == simulated::FLAG
-    {
-        return simulated::print_one(clusters.parse()?).await.map(|()| ExitCode::SUCCESS);
+fn main() -> Result<ExitCode> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match &arguments[..] {
+        [flag, clusters] if flag == simulated::FLAG => {
+            memory::runtime()?.block_on(simulated::print_one(clusters.parse()?)).map(|()| ExitCode::SUCCESS)
+        }
+        _ => measure(arguments),
     }
+}
+
+#[tokio::main]
+async fn measure(mut groups: Vec<String>) -> Result<ExitCode> {
     if groups.is_empty() {
         groups = GROUPS.map(String::from).into();
     }

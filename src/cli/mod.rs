@@ -58,13 +58,7 @@ pub fn main() -> ExitCode {
 fn start(cli: Cli, terminal: &Terminal) -> Result<Exit> {
     logs::install(cli.verbose, cli.log_format, terminal)?;
     allow_many_connections();
-    memory::keep_freed_pages_for(10);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .on_thread_park(memory::give_back)
-        .thread_keep_alive(memory::IDLE_THREAD_LIFETIME)
-        .build()
-        .context("cannot start")?;
+    let runtime = memory::runtime().context("cannot start")?;
     let result = runtime.block_on(cli.command.run(terminal));
     // Dropping the tasks ends child processes and removes their files. A read of standard input may never return.
     runtime.shutdown_timeout(Duration::from_millis(300));

@@ -109,7 +109,8 @@ impl WorkContext {
     pub async fn each<T>(&self, tasks: Vec<impl Future<Output = Result<T, Stop>>>) -> Vec<Result<T, Stop>> {
         let lost = &AtomicBool::new(false);
         let mut guarded = Vec::with_capacity(tasks.len());
-        for (index, task) in tasks.into_iter().enumerate() {
+        // A future takes its whole size in each place that it moves through, so each task is boxed first.
+        for (index, task) in tasks.into_iter().map(Box::pin).enumerate() {
             guarded.push(async move {
                 let result = if lost.load(Ordering::Relaxed) || self.check_stop().is_err() {
                     Err(Stop::Interrupted)

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Digest, ObjectKey};
 
+/// A large fleet holds a million of these, so each byte here is a megabyte.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
@@ -27,14 +28,14 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<Timestamp>,
     /// The fields of the baseline that were rendered empty, for a controller to fill in.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub placeholders: Vec<FieldPath>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub placeholders: Box<[FieldPath]>,
     /// Those that had been filled already, and were left out.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub filled: Vec<FieldPath>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub filled: Box<[FieldPath]>,
     /// What the API server warned of at the last write, without secrets.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub warnings: Box<[String]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -44,9 +44,9 @@ impl Entry {
             implied: item.implied,
             job: None,
             started: None,
-            placeholders: Vec::new(),
-            filled: Vec::new(),
-            warnings: Vec::new(),
+            placeholders: Box::default(),
+            filled: Box::default(),
+            warnings: Box::default(),
         }
     }
 

@@ -28,7 +28,7 @@ pub async fn record(store: &mut RecordStore, warned: Vec<(ObjectKey, Vec<String>
             && let Some(entry) = store.head.entry_mut(&key)
         {
             warnings.truncate(MOST_FOR_ONE);
-            entry.warnings = warnings;
+            entry.warnings = warnings.into();
         }
     }
 }

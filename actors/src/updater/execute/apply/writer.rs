@@ -55,9 +55,9 @@ impl Written {
         entry.baseline = Some(Baseline { content: item.content, fingerprint });
         entry.job = kinds::is_job(&item.key.kind).then(|| running.after(self.actual.completion));
         entry.started = (entry.job == Some(JobState::Expiring)).then_some(self.at);
-        entry.placeholders.clone_from(&self.placeholders);
-        entry.filled.clone_from(&self.filled);
-        entry.warnings.clear();
+        entry.placeholders = self.placeholders[..].into();
+        entry.filled = self.filled[..].into();
+        entry.warnings = Box::default();
     }
 }
 

@@ -199,9 +199,9 @@ mod tests {
             implied: false,
             job: None,
             started: None,
-            placeholders: Vec::new(),
-            filled: Vec::new(),
-            warnings: Vec::new(),
+            placeholders: Box::default(),
+            filled: Box::default(),
+            warnings: Box::default(),
         }
     }
 
