@@ -146,3 +146,29 @@ fn a_new_api_renders_only_the_charts_that_may_have_asked_for_it() {
     });
     assert_eq!(world.writes_during(|| assert_eq!(apply("other"), 0)), [""; 0]);
 }
+
+#[test]
+fn a_new_api_that_leaves_the_render_as_it_is_starts_no_update() {
+    let world = World::new();
+    let path = counting_helm(world.folder(), TOOLS);
+    let api = world.widget("any")["apiVersion"].as_str().unwrap().to_owned();
+    world
+        .chart("app", &[&world.config_map("a", &format!("{{{{ $_ := .Capabilities.APIVersions.Has `{api}` }}}}same"))]);
+    world.addon("app", json!({}));
+    let apply = || Running::start(world.command(&["apply", "-f", "."]).env("PATH", &path)).wait().exits(0);
+    apply();
+    take_runs(world.folder());
+
+    world.plane.apply("other", &world.crd());
+    let writes = world.writes_during(|| {
+        eventually("a render for the new API", || {
+            let run = apply();
+            assert!(!run.stderr.contains("applying") && !run.stdout.contains("applying"), "{}", run.stderr);
+            take_runs(world.folder()) > 0
+        });
+    });
+    // The record notes that its render holds for the new APIs, which spares the next run its own.
+    assert_eq!(writes.len(), 1, "{writes:?}");
+    apply();
+    assert_eq!(take_runs(world.folder()), 0);
+}

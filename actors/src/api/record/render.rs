@@ -80,6 +80,11 @@ impl InputDigests {
             || (self.asked_only_named && self.named_capabilities == other.named_capabilities)
     }
 
+    /// Whether nothing but the cluster's version and APIs can set the two apart.
+    pub fn is_same_change(&self, other: &Self) -> bool {
+        (self.revision, self.inputs, self.rotation) == (other.revision, other.inputs, other.rotation)
+    }
+
     /// What people call these inputs as a hot fix. Its name is the first digits of `inputs`.
     pub fn as_hotfix(&self) -> String {
         format!("hot fix {} on revision {}", Revision(self.inputs), self.revision)

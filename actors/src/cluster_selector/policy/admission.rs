@@ -2,7 +2,7 @@
 
 use super::PolicyContext;
 use crate::{
-    api::{Reason, Remedy, State},
+    api::{InputDigests, Phase, Reason, Remedy, State},
     cluster_selector::{
         evaluation::{Evaluation, Start},
         gates::{Closed, GateState},
@@ -60,7 +60,12 @@ pub(super) fn queued(context: &PolicyContext<'_>) -> Status {
 }
 
 pub(super) fn running(view: &TargetView<'_>, task: &Task) -> Status {
+    let is_applied = |digests: &InputDigests| {
+        view.phase() == Some(Phase::Applied) && view.current().is_some_and(|it| it.digests.is_same_change(digests))
+    };
     let (reason, doing) = match task {
+        // A render for new APIs mostly turns out the same. One that does not is `Applying` once its intent is recorded.
+        Task::Apply { digests, .. } if is_applied(digests) => return Status::checking(),
         Task::Apply { digests, .. } if digests.from_recipe => {
             (Reason::Applying, format!("applying {}", digests.as_hotfix()))
         }

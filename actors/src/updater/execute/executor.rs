@@ -2,7 +2,7 @@
 
 use crate::{
     api::{
-        AddonName, Decisions,
+        AddonName, Decisions, InputDigests,
         record::{CheckPolicy, RecordHead},
     },
     compiled::Inputs,
@@ -126,6 +126,11 @@ pub trait Executor {
     /// See [`Work::Rename`].
     async fn rename(&self, _ctx: &WorkContext, _store: &mut RecordStore, _from: &AddonName) -> Result<(), Stop> {
         Ok(())
+    }
+
+    /// Notes that the newest render also holds for these digests. Returns true if that has ended the work.
+    async fn record_digests(&self, _store: &mut RecordStore, _digests: &InputDigests) -> Result<bool, Stop> {
+        Ok(false)
     }
 
     /// See [`Work::StoreRecipe`].

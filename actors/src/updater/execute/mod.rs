@@ -135,6 +135,12 @@ async fn reconcile(
     summary: &mut WorkSummary,
 ) -> Result<(), Stop> {
     let Some(goal) = Goal::of(ctx, store, work, summary).await? else { return Ok(()) };
+    if let Goal::Update(update) = &goal
+        && update.is_same_render_for_new_apis(&store.head)
+        && Box::pin(executor.record_digests(store, &update.digests)).await?
+    {
+        return Ok(());
+    }
     let mut plan = make_plan(executor, ctx, store, &goal, summary).await?;
     ctx.check_stop()?;
     loop {

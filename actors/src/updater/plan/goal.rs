@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{
-        Adopt, Applied, ApplyRules, Decisions, Digest, InputDigests, Object, Reason, Rendered,
+        Adopt, Applied, ApplyRules, Decisions, Digest, InputDigests, Object, Phase, Reason, Rendered,
         record::{RecordHead, Snapshot},
     },
     compiled::CompiledAddon,
@@ -21,7 +21,7 @@ use crate::{
     updater::{
         context::{WorkContext, WorkSummary},
         object::desired::DesiredObject,
-        record::store::RecordStore,
+        record::{codec, store::RecordStore},
         stop::Stop,
     },
 };
@@ -50,6 +50,19 @@ pub struct UpdateGoal {
     pub decisions: Option<Decisions>,
     /// The objects of the Helm release that is being adopted.
     pub release: Option<Rendered>,
+}
+
+impl UpdateGoal {
+    /// Whether only the cluster's APIs have changed since the last finished update, and made no difference to the render.
+    pub fn is_same_render_for_new_apis(&self, head: &RecordHead) -> bool {
+        let Some(newest) = head.history.first() else { return false };
+        head.phase() == Phase::Applied
+            && head.failure.is_none()
+            && self.rollback_to.is_none()
+            && newest.digests.is_same_change(&self.digests)
+            && !newest.digests.holds_for_capabilities_of(&self.digests)
+            && Digest::of_bytes(&codec::json_of(&self.snapshot)) == newest.render
+    }
 }
 
 impl Goal {

@@ -24,7 +24,7 @@ use self::{
 };
 use super::{executor::Executor, request::retire_release};
 use crate::{
-    api::{AddonName, Applied, Decisions, Digest, WriterKind, record::CheckPolicy},
+    api::{AddonName, Applied, Decisions, Digest, InputDigests, WriterKind, record::CheckPolicy},
     compiled::Inputs,
     messages::Change,
     model::{Class, Failure},
@@ -256,10 +256,22 @@ impl Executor for Applier {
                 newest.digests.own = inputs.digests.own;
             }
         }
-        match store.save().await {
-            Err(Stop::Lost) => Err(Stop::Interrupted),
-            saved => saved,
+        save_note(store).await
+    }
+
+    async fn record_digests(&self, store: &mut RecordStore, digests: &InputDigests) -> Result<bool, Stop> {
+        if let Some(newest) = store.head.history.first_mut() {
+            newest.digests = digests.clone();
         }
+        save_note(store).await.map(|()| true)
+    }
+}
+
+/// Saves a change that is no attempt of its own, so another writer's attempt is no failure.
+async fn save_note(store: &mut RecordStore) -> Result<(), Stop> {
+    match store.save().await {
+        Err(Stop::Lost) => Err(Stop::Interrupted),
+        saved => saved,
     }
 }
 
