@@ -24,7 +24,8 @@ impl Interner {
     /// Entries that are shared with another head are skipped, because they have been interned before.
     pub fn intern_entries(&self, head: &mut RecordHead) {
         if let Some(entries) = Arc::get_mut(&mut head.entries) {
-            entries.shrink_to_fit();
+            // This is a copy, since an allocator may shrink a block in place and keep all of it.
+            *entries = entries.split_off(0);
             for entry in entries {
                 self.keys.intern(entry.key.allocation());
             }

@@ -43,7 +43,8 @@ pub struct Session<'a> {
     capabilities: Arc<ClusterCapabilities>,
     tasks: JoinSet<Ended>,
     watches: WatchSet,
-    addons: BTreeMap<AddonName, AddonState>,
+    /// The states are boxed, because a map keeps about half of its slots empty.
+    addons: BTreeMap<AddonName, Box<AddonState>>,
     /// When each add-on must be assessed again, though nothing has changed.
     timers: BTreeSet<(Instant, AddonName)>,
     /// The next report must be a full one.
@@ -96,7 +97,7 @@ impl<'a> Session<'a> {
         for (addon, _) in connection.cache().records() {
             let mut tracker = trackers.remove(addon).unwrap_or_default();
             tracker.reconnect(outage_since);
-            addons.insert(addon.clone(), AddonState { tracker, ..AddonState::default() });
+            addons.insert(addon.clone(), Box::new(AddonState { tracker, ..AddonState::default() }));
         }
         Self {
             capabilities: Arc::new(connection.capabilities(&identity)),
