@@ -40,12 +40,14 @@ const PATIENCE: Duration = Duration::from_secs(90);
 /// Waits until `probe` gives something.
 #[track_caller]
 pub fn until<T>(what: impl Debug, mut probe: impl FnMut() -> Option<T>) -> T {
+    // The soak's inputs are ten times as large.
+    let patience = PATIENCE * std::env::var("MUSTER_SOAK").map_or(1, |_| 10);
     let began = Instant::now();
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what:?}");
+        assert!(began.elapsed() < patience, "gave up waiting for {what:?}");
         sleep((began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)));
     }
 }
